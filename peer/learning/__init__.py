@@ -1,0 +1,1 @@
+"""Data, models and training. Knows nothing of rounds or sockets."""

@@ -1,0 +1,1 @@
+"""What processes agree on. No torch, sockets, clock or file access."""
