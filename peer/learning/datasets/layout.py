@@ -1,0 +1,69 @@
+"""The files in a user's folder, and the splits that their names announce."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from peer.learning.datasets.labels import natural
+from peer.learning.datasets.records import MAX_SAMPLES
+from protocol.errors import InputError
+
+TEST_SPLITS = ("test", "val")  # in order of preference
+_WORDS = {
+    "train": {"train", "training", "trainset", "trainingset"},
+    "test": {"test", "testing", "testset", "t10k"},
+    "val": {"val", "valid", "validation", "valset", "dev", "eval"},
+}
+_LITTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin")
+
+
+def list_files(root: Path) -> list[Path]:
+    """Every file below `root` that is not hidden, in an order that no file system changes."""
+    files: list[Path] = []
+
+    def visit(folder: Path, above: frozenset[Path]) -> None:
+        if (real := folder.resolve()) in above:  # a link that leads back up
+            return
+        with os.scandir(folder) as entries:
+            shown = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+        for entry in sorted(shown, key=lambda entry: natural(entry.name)):
+            if entry.is_dir():
+                if entry.name != "lost+found":
+                    visit(folder / entry.name, above | {real})
+            elif entry.is_file() or entry.is_symlink():
+                files.append(folder / entry.name)
+            if len(files) > MAX_SAMPLES:
+                raise InputError(f"the folder holds more than the limit of {MAX_SAMPLES:,} files")
+
+    visit(root, frozenset())
+    return files
+
+
+def split_of(name: str) -> str | None:
+    """ "train", "test" or "val", if a word of `name` says so."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    words = set(re.findall(r"t10k|[a-z]+", spaced))
+    return next((split for split, spellings in _WORDS.items() if words & spellings), None)
+
+
+def by_split(root: Path, files: Sequence[Path]) -> list[list[Path]]:
+    """The training files, then those of each possible test split. Files that name no split are one set."""
+    groups: dict[str | None, list[Path]] = {}
+    for file in files:
+        splits = map(split_of, reversed(file.relative_to(root).parts))
+        groups.setdefault(next(filter(None, splits), None), []).append(file)
+    if len(groups) == 1:
+        chosen = list(groups.values())
+    elif "train" in groups:
+        chosen = [groups[split] for split in ("train", *TEST_SPLITS) if split in groups]
+    else:
+        raise InputError(f"cannot tell which of {listed(root, files)} are for training; name those train")
+    for group in chosen:
+        if len(folders := sorted({file.parent for file in group})) > 1:
+            raise InputError(f"there are several data sets, in {listed(root, folders)}; pass one of them")
+    return chosen
+
+
+def listed(root: Path, paths: Sequence[Path]) -> str:
+    return ", ".join(str(path.relative_to(root)) for path in paths[:4]) + (", ..." if len(paths) > 4 else "")

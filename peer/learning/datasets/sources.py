@@ -1,0 +1,82 @@
+"""Find out what a source is, and hand it to its reader."""
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from peer.learning.datasets import cifar, folders, function, idx, named, npz, parquet
+from peer.learning.datasets.layout import list_files
+from peer.learning.datasets.records import Dataset, Form
+from peer.learning.datasets.stored import cached
+from peer.learning.plugins import blamed_on, call_function, is_plugin
+from protocol.errors import InputError
+
+Reader = Callable[[Path, Sequence[Path], Form], Dataset]
+
+FORMATS: dict[str, tuple[Callable[[Path], bool], Reader]] = {
+    "IDX files": (idx.is_idx, idx.read),
+    "CIFAR-10 batches": (cifar.is_batch, cifar.read),
+    "parquet files": (parquet.is_parquet, parquet.read),
+    "NPZ files": (npz.is_npz, npz.read),
+    "pictures": (folders.is_picture, folders.read),
+}
+_UNREADABLE = (OSError, EOFError, ValueError, TypeError, struct.error, zlib.error, zipfile.BadZipFile)
+
+
+def read(source: str, cache: Path, form: Form) -> Dataset:
+    """All of a source, as it is split. Every error names the source."""
+    try:
+        if is_plugin(source):
+            with blamed_on(source):
+                return function.read(call_function(source), form)
+        name = _name(source)
+        if name == "digits":
+            return cached(cache, f"digits {form}", [], lambda: named.digits(form))
+        path = named.downloaded(name, cache) if name else Path(source).expanduser().resolve()
+        root, files, reader = _recognize(path, Path(source).expanduser().absolute())
+        data = cached(cache, f"{path} {form}", files, lambda: reader(root, files, form))
+        if name and not len(data.test):
+            raise InputError(f"the copy in {path} has no test split; delete it to download it again")
+        return data
+    except _UNREADABLE as error:
+        raise InputError(str(error) if str(error).startswith(source) else f"{source}: {error}") from error
+
+
+def _name(source: str) -> str | None:
+    """The exact name wins over a folder that is called so; a folder wins over another spelling."""
+    if not source.strip():
+        raise InputError("no data set is named")
+    if source in named.NAMES:
+        return source
+    if Path(source).expanduser().exists():
+        return None
+    for name in named.NAMES:
+        if source.lower().replace("-", "").replace("_", "") == name.replace("-", ""):
+            return name
+    raise InputError(
+        f"there is no such file or folder, and no data set of that name ({', '.join(named.NAMES)})"
+    )
+
+
+def _recognize(path: Path, as_named: Path) -> tuple[Path, list[Path], Reader]:
+    if not path.is_dir():
+        # By the name the user gave: in Hugging Face's cache a file is a link to one without a suffix.
+        for matches, reader in (FORMATS["parquet files"], FORMATS["NPZ files"]):
+            if matches(as_named):
+                return as_named.parent, [as_named], reader
+        raise InputError("a single file must be .npz or .parquet; unpack an archive, and pass the folder")
+    files = list_files(path)
+    found = {kind: own for kind, (matches, _) in FORMATS.items() if (own := list(filter(matches, files)))}
+    if not found:
+        raise InputError(f"the folder holds none of: {', '.join(FORMATS)}")
+    if len(found) > 1 and (pictures := found.pop("pictures", None)):
+        # Class folders beside a stray table, or a table beside the figures of its description?
+        homes = {picture.parent for picture in pictures} - {path}
+        if len(homes) > 1 and found.keys() <= {"parquet files", "NPZ files"}:
+            found = {"pictures": pictures}
+    if len(found) > 1:
+        raise InputError(f"the folder holds {' and '.join(found)}; pass the folder or file of one data set")
+    ((kind, own),) = found.items()
+    return path, own, FORMATS[kind][1]

@@ -1,0 +1,121 @@
+"""The classifiers. Each takes floats in [-1, 1], N x C x H x W, and returns one logit for each class."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import nn
+
+from peer.learning.plugins import blamed_on, call_function, is_plugin
+from protocol.errors import InputError
+
+Shape = tuple[int, int, int]
+
+TORCHVISION_NAMES = {"resnet18": "resnet18", "shufflenetv2": "shufflenet_v2_x1_0"}
+_HEAD_NAME = "_remnant_head"
+
+
+def lenet(shape: Shape, classes: int) -> nn.Module:
+    """Three normalized convolutions and a linear layer."""
+    channels, height, width = shape
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for i, (before, after) in enumerate([(channels, 32), (32, 32), (32, 64)], start=1):
+        layers[f"conv{i}"] = nn.Conv2d(before, after, 5, padding=2)
+        layers[f"norm{i}"] = nn.GroupNorm(2, after)
+        # Max-pooling and ReLU commute, and this order leaves ReLU a quarter of the values.
+        layers[f"pool{i}"] = nn.MaxPool2d(2)
+        layers[f"relu{i}"] = nn.ReLU()
+    layers["flatten"] = nn.Flatten()
+    layers["fc"] = nn.Linear(64 * (height // 8) * (width // 8), classes)
+    return nn.Sequential(layers)
+
+
+def cnn(shape: Shape, classes: int) -> nn.Module:
+    """Two convolutions and three linear layers. Images under 28 pixels are padded, or little would remain."""
+    channels, height, width = shape
+    padding = 2 if min(height, width) < 28 else 0
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for i, (before, after) in enumerate([(channels, 6), (6, 16)], start=1):
+        layers[f"conv{i}"] = nn.Conv2d(before, after, 5, padding=padding)
+        layers[f"pool{i}"] = nn.MaxPool2d(2)
+        layers[f"relu{i}"] = nn.ReLU()
+        height, width = ((side + 2 * padding - 4) // 2 for side in (height, width))
+    layers.update(
+        flatten=nn.Flatten(),
+        fc1=nn.Linear(16 * height * width, 120),
+        relu3=nn.ReLU(),
+        fc2=nn.Linear(120, 84),
+        relu4=nn.ReLU(),
+        fc=nn.Linear(84, classes),
+    )
+    return nn.Sequential(layers)
+
+
+def _from_torchvision(name: str, shape: Shape, classes: int) -> nn.Module:
+    """Grey images are repeated to three channels, so that the state dict stays torchvision's own."""
+    from torchvision.models import get_model
+
+    model = get_model(name, num_classes=classes)
+    if shape[0] == 1:
+        model.conv1.register_forward_pre_hook(_grey_to_colour)
+    return model
+
+
+def _grey_to_colour(_layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    return inputs[0].expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+
+
+MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
+    "lenet": lenet,
+    "cnn": cnn,
+    **{name: partial(_from_torchvision, theirs) for name, theirs in TORCHVISION_NAMES.items()},
+}
+
+
+def build(name: str, shape: Shape, classes: int) -> nn.Module:
+    """A new model, initialized from torch's global generator. `shape` is channels, height and width."""
+    channels, height, width = map(int, shape)
+    if is_plugin(name):
+        return _from_plugin(name, (channels, height, width), classes)
+    if name not in MODELS:
+        raise InputError(f"unknown model {name!r}; use {', '.join(MODELS)} or file.py:function")
+    if min(height, width) < 8:
+        raise InputError(f"{name} needs images of at least 8x8 pixels, not {height}x{width}")
+    return MODELS[name]((channels, height, width), classes)
+
+
+def head(model: nn.Module) -> nn.Linear:
+    """The last linear layer, whose input is the model's features."""
+    layers = _linear_layers(model)
+    if not layers:
+        raise InputError(
+            "the model has no torch.nn.Linear layer, which feature losses, "
+            "pretrained weights and a frozen backbone need as its head"
+        )
+    return layers[getattr(model, _HEAD_NAME, next(reversed(layers)))]
+
+
+def _linear_layers(model: nn.Module) -> dict[str, nn.Linear]:
+    return {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
+
+
+def _from_plugin(name: str, shape: Shape, classes: int) -> nn.Module:
+    """Build a user's model and try it once, which also sizes lazy layers and shows which layer runs last."""
+    model = call_function(name, shape, classes)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{name} must return a torch.nn.Module, not {type(model).__name__}")
+    hooks = [
+        layer.register_forward_hook(lambda *_, key=key: setattr(model, _HEAD_NAME, key))
+        for key, layer in _linear_layers(model).items()
+    ]
+    with blamed_on(name), torch.no_grad():
+        logits = model.eval()(torch.zeros(2, *shape))
+    for hook in hooks:
+        hook.remove()
+    got = tuple(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
+    if got != (2, classes):
+        raise InputError(f"{name}: for 2 images the model must return logits of {(2, classes)}, not {got}")
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError(f"{name}: the model has no parameter to train")
+    return model.train()
