@@ -24,7 +24,7 @@ def dirichlet(labels: np.ndarray, nodes: int, rng: np.random.Generator, alpha: f
     `MAX_DRAWS` the draw that leaves the fewest peers short is kept.
     """
     classes, sizes = np.unique(labels, return_counts=True)
-    best, fewest = np.empty(0), nodes + 1
+    best, fewest = np.empty((0, nodes), np.int64), nodes + 1
     for _ in range(MAX_DRAWS):
         counts = _dirichlet_counts(sizes, nodes, rng, alpha)
         short = int((counts.sum(axis=0) < ENOUGH_SAMPLES).sum())

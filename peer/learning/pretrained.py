@@ -115,12 +115,16 @@ def _default(name: str) -> Path:
 def _from_hub(repository: str) -> Path:
     """A copy on disk is used as it is, so that peers neither wait for the hub nor see two revisions."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
 
-    causes = []
-    for file in HUB_FILES:
+    try:
+        for file in HUB_FILES:
+            if isinstance(cached := try_to_load_from_cache(repository, file), str):
+                return Path(cached)
         try:
-            cached = try_to_load_from_cache(repository, file)
-            return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
-        except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            causes.append(str(error).strip().partition("\n")[0])
-    raise InputError(f"cannot get {repository} from Hugging Face ({causes[0]}); {_OFFLINE}")
+            return Path(hf_hub_download(repository, HUB_FILES[0]))
+        except EntryNotFoundError:
+            return Path(hf_hub_download(repository, HUB_FILES[1]))
+    except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"cannot get {repository} from Hugging Face ({cause}); {_OFFLINE}") from error

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from peer.learning.datasets.labels import choose, fold, hold_out, relabel, union
+from peer.learning.datasets.labels import choose, hold_out, relabel, union
 from peer.learning.datasets.pixels import common_size
 from peer.learning.datasets.records import Dataset, Form, Split
 from peer.learning.datasets.sources import read
@@ -59,7 +59,7 @@ def load_each(
         sizes = {shape[1:] for shape in shapes}
         form = Form(common_size(sizes)[0] if len(sizes) > 1 else size, max(shape[0] for shape in shapes))
         found = [read(source, cache, form) for source in everything]
-    held = union(name for data in found for name in data.classes)
+    held = union(data.classes for data in found)
     names = _given(list(map(str, classes)), held) if classes else held
     if test is None:
         return [hold_out(relabel(data, names)) for data in found]
@@ -73,7 +73,7 @@ def load_each(
 
 def _given(classes: Sequence[str], held: Sequence[str]) -> tuple[str, ...]:
     names = tuple(name.strip() for name in classes)
-    if len(set(map(fold, names))) < len(names):
+    if len(union([names])) < len(names):
         raise InputError(f"a class is chosen twice among {', '.join(names)}")
     if all(map(str.isdecimal, names)) and not any(map(str.isdecimal, held)):
         raise InputError("with a folder for each peer, choose classes by name: their numbers differ by peer")

@@ -42,8 +42,9 @@ def read(root: Path, files: Sequence[Path], form: Form) -> Dataset:
     train, test, meta = (
         [f for f in files if f.name.startswith(word)] for word in ("data", "test", "batches")
     )
-    if not train:
-        raise InputError("data_batch_1 is missing")
+    for number in range(1, max(len(train), 1) + 1):
+        if folders[0] / f"data_batch_{number}" not in train:
+            raise InputError(f"data_batch_{number} is missing")
     names = _fields(meta[0], "label_names")[0] if meta else CIFAR10
     return assemble([_joined(group) for group in (train, test) if group], form, names)
 

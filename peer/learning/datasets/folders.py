@@ -5,7 +5,7 @@ from pathlib import Path
 
 from peer.learning.datasets.assemble import assemble
 from peer.learning.datasets.labels import fold
-from peer.learning.datasets.layout import TEST_SPLITS, listed, split_of
+from peer.learning.datasets.layout import TEST_SPLITS, split_of
 from peer.learning.datasets.pixels import from_pictures
 from peer.learning.datasets.records import Dataset, Form
 from protocol.errors import InputError
@@ -59,20 +59,23 @@ def _splits(root: Path, files: Sequence[Path]) -> list[Tree]:
         # A folder named train with only pictures in it is the vehicle; one named test is unlabelled.
         if (split := split_of(name)) and (classes := _classes(root / name, members)):
             found.setdefault(split, {})[name] = classes
+    named = set(map(split_of, tree))
     if "train" in found:
+        if named == {"train", None}:
+            raise InputError(
+                f"cannot tell whether {next(iter(found['train']))} is a split or a class; "
+                "pass that folder itself, or add a test folder"
+            )
         chosen = [found[split] for split in ("train", *TEST_SPLITS) if split in found][:2]
         for folders in chosen:
             if len(folders) > 1:
-                raise InputError(f"{listed(root, [root / name for name in folders])} name the same split")
+                raise InputError(f"the folders {' and '.join(folders)} name the same split")
         return [classes for folders in chosen for classes in folders.values()]
     if len(tree) == 1:
         ((name, members),) = tree.items()
         inner = _splits(root / name, members)
         if inner[0] and (found or len(inner) > 1 or fold(name) == fold(root.name)):
             return inner
-    elif (
-        found or {"train", "test"} <= set(map(split_of, tree)) or {"train", "val"} <= set(map(split_of, tree))
-    ):
-        if all(map(split_of, tree)) or any(split_of(name) == "train" for name in tree):
-            raise InputError("the train folder is missing or has no class folders, as in train/cat/1.jpg")
+    elif len(named - {None}) > 1:
+        raise InputError("the train folder is missing or has no class folders, as in train/cat/1.jpg")
     return [tree]

@@ -34,13 +34,19 @@ def natural(name: str) -> list[Any]:
     return [[int(part) if i % 2 else part for i, part in enumerate(parts)], name]
 
 
-def union(names: Iterable[str]) -> tuple[str, ...]:
-    """Each class once, sorted. The order in which they come makes no difference."""
+def union(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    """Each class once, sorted, and spelt as in the first group that has it.
+
+    Case tells classes apart only for single letters that occur in one group, such as a and A.
+    """
+    sets = [{unicodedata.normalize("NFC", name.strip()) for name in group} for group in groups]
+    letters = {a for names in sets for a in names if len(a) == 1 and a.swapcase() in names}
     spelling: dict[str, str] = {}
-    for name in sorted(set(names), key=natural):
-        spelling.setdefault(fold(name), unicodedata.normalize("NFC", name.strip()))
+    for names in sets:
+        for name in sorted(names):
+            spelling.setdefault(name if name in letters else fold(name), name)
     _check_count(len(spelling))
-    return tuple(spelling.values())
+    return tuple(sorted(spelling.values(), key=natural))
 
 
 def _check_count(classes: int) -> None:
@@ -66,8 +72,9 @@ def encode(splits: Sequence[Any], names: Any = None) -> tuple[list[np.ndarray], 
                     )
             return columns, names
     values, positions = np.unique(np.concatenate(columns), return_inverse=True)
+    _check_count(len(values))
     found = [str(value) for value in values]
-    classes = names or union(found)
+    classes = names or union(map(str, np.unique(column)) for column in columns)
     table = _positions(found, classes)
     if (table < 0).any():
         raise InputError(f"the label {found[table.argmin()]!r} is not among the class names")
@@ -80,9 +87,12 @@ def _text(values: np.ndarray) -> np.ndarray:
 
 def _column(labels: Any) -> np.ndarray:
     """One int64 or one string for each sample."""
-    values = np.asarray(labels)
-    if values.dtype.kind == "O":
-        values = np.array(values.tolist())
+    try:
+        values = np.asarray(labels)
+        if values.dtype.kind == "O":
+            values = np.array(values.tolist())
+    except ValueError:
+        raise InputError("the labels are lists of different lengths; a sample has one class") from None
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     elif values.ndim == 2 and values.dtype.kind in "biuf":

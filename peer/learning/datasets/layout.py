@@ -41,10 +41,14 @@ def list_files(root: Path) -> list[Path]:
 
 
 def split_of(name: str) -> str | None:
-    """ "train", "test" or "val", if a word of `name` says so."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    words = set(re.findall(r"t10k|[a-z]+", spaced))
-    return next((split for split, spellings in _WORDS.items() if words & spellings), None)
+    """Which of train, test and val a word of `name` announces, if any."""
+    found = set(words(name))
+    return next((split for split, spellings in _WORDS.items() if found & spellings), None)
+
+
+def words(name: str) -> list[str]:
+    """The words and numbers of a name such as x_train or trainX, in lower case."""
+    return re.findall(r"t10k|[a-z]+|[0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def by_split(root: Path, files: Sequence[Path]) -> list[list[Path]]:

@@ -1,6 +1,5 @@
 """Named arrays: NPZ files, and the dictionaries that users' functions return."""
 
-import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from peer.learning.datasets.assemble import Pair, assemble
-from peer.learning.datasets.layout import TEST_SPLITS, by_split, listed, split_of
+from peer.learning.datasets.layout import TEST_SPLITS, by_split, listed, split_of, words
 from peer.learning.datasets.records import Dataset, Form, check_bytes
 from protocol.errors import InputError
 
@@ -46,9 +45,9 @@ def unpack(arrays: Mapping[str, Any]) -> tuple[list[Pair], Any]:
     keys: dict[tuple[str | None, str], str] = {}
     # In reverse, so that "images" wins over the flattened "data" that scikit-learn keeps beside it.
     for key in sorted(arrays, reverse=True):
-        words = [word for word in re.findall(r"[a-z]+|\d+", key.lower()) if not split_of(word)]
-        if len(words) == 1 and words[0] in _IMAGES | _LABELS:
-            keys.setdefault((split_of(key), "images" if words[0] in _IMAGES else "labels"), key)
+        kind = "_".join(word for word in words(key) if not split_of(word))
+        if kind in _IMAGES | _LABELS:
+            keys.setdefault((split_of(key), "images" if kind in _IMAGES else "labels"), key)
     if set(arrays) == {"arr_0", "arr_1"}:
         keys = {(None, "images"): "arr_0", (None, "labels"): "arr_1"}
     splits = [split for split in ("train", None, *TEST_SPLITS) if (split, "images") in keys]

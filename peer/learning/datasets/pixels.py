@@ -167,12 +167,15 @@ def _opened(item: Any, position: int) -> Iterator["Image"]:
         if isinstance(item, Image.Image):
             yield item.copy()
             return
-        with warnings.catch_warnings(action="ignore"):  # Pillow remarks on odd metadata and on size
-            formats = [name for name in _FORMATS if name in Image.OPEN]
-            with Image.open(item if isinstance(item, Path) else io.BytesIO(item), formats=formats) as picture:
-                if picture.width * picture.height > MAX_PICTURE_PIXELS:
-                    raise ValueError(f"it is over the limit of {MAX_PICTURE_PIXELS:,} pixels")
-                yield picture
+        with (
+            warnings.catch_warnings(action="ignore"),  # Pillow remarks on odd metadata and on size
+            # Not by name: Pillow would memory-map the file, which scrambles a rotated TIFF.
+            item.open("rb") if isinstance(item, Path) else io.BytesIO(item) as file,
+            Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as picture,
+        ):
+            if picture.width * picture.height > MAX_PICTURE_PIXELS:
+                raise ValueError(f"it is over the limit of {MAX_PICTURE_PIXELS:,} pixels")
+            yield picture
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         cause = (
             "it is damaged or of an unknown format" if isinstance(error, UnidentifiedImageError) else error

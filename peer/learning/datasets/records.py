@@ -11,7 +11,7 @@ from protocol.errors import InputError
 MAX_SAMPLES = 2_000_000
 MAX_BYTES = 8 * 2**30
 MAX_CLASSES = 1_000
-MIN_SIDE, MAX_SIDE = 8, 1024
+MIN_SIDE, MAX_SIDE = 8, 512
 
 
 @dataclass(frozen=True, eq=False)

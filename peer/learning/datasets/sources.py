@@ -1,5 +1,6 @@
 """Find out what a source is, and hand it to its reader."""
 
+import gzip
 import struct
 import zipfile
 import zlib
@@ -22,7 +23,7 @@ FORMATS: dict[str, tuple[Callable[[Path], bool], Reader]] = {
     "NPZ files": (npz.is_npz, npz.read),
     "pictures": (folders.is_picture, folders.read),
 }
-_UNREADABLE = (OSError, EOFError, ValueError, TypeError, struct.error, zlib.error, zipfile.BadZipFile)
+_DAMAGED = (EOFError, struct.error, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile)
 
 
 def read(source: str, cache: Path, form: Form) -> Dataset:
@@ -40,7 +41,9 @@ def read(source: str, cache: Path, form: Form) -> Dataset:
         if name and not len(data.test):
             raise InputError(f"the copy in {path} has no test split; delete it to download it again")
         return data
-    except _UNREADABLE as error:
+    except _DAMAGED as error:
+        raise InputError(f"{source}: a file is damaged or cut short ({error})") from error
+    except (OSError, ValueError, TypeError, MemoryError) as error:
         raise InputError(str(error) if str(error).startswith(source) else f"{source}: {error}") from error
 
 
