@@ -261,6 +261,10 @@ def test_layouts_and_ranges_give_the_same_pixels(get, saved, images):
     assert np.array_equal(np.concatenate([data.train.images, data.test.images]), X)
 
 
+def test_a_few_grey_levels_are_stretched(get, saved):
+    assert get(saved(x=np.rint(X / 16), y=Y)).train.images.max() == 255
+
+
 @pytest.mark.parametrize("images", [GREY, GREY[..., None], GREY.reshape(30, 81)])
 def test_grey_arrays(get, saved, images):
     assert np.array_equal(get(saved(x=images, y=Y, x_test=images, y_test=Y)).train.images[:, 0], GREY)

@@ -70,7 +70,13 @@ def test_redrawing_is_bounded_and_peers_may_be_empty(nodes, monkeypatch):
     draws, draw = [], partitions._dirichlet_counts
     monkeypatch.setattr(partitions, "_dirichlet_counts", lambda *a: draws.append(1) or draw(*a))
     sizes = np.bincount(partition("dirichlet:0.01", LABELS, nodes, 0), minlength=nodes)
-    assert (len(draws), sizes.sum(), sizes.min()) == (partitions.MAX_DRAWS, 6000, 0)
+    assert (len(draws), sizes.sum(), sizes.min()) == (partitions.MIN_DRAWS, 6000, 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sixteen_peers_all_get_samples_of_a_large_data_set(seed):
+    owners = partition("dirichlet:0.01", np.arange(50_000) % 10, 16, seed)
+    assert np.bincount(owners, minlength=16).min() >= 10
 
 
 def test_shards_hold_few_classes():

@@ -9,7 +9,7 @@ from peer.learning.plugins import call_function, is_plugin
 from protocol.errors import InputError
 
 ENOUGH_SAMPLES = 10
-MAX_DRAWS = 200
+MIN_DRAWS, MAX_DRAWS = 200, 1000
 
 
 def iid(labels: np.ndarray, nodes: int, rng: np.random.Generator) -> np.ndarray:
@@ -20,12 +20,13 @@ def iid(labels: np.ndarray, nodes: int, rng: np.random.Generator) -> np.ndarray:
 def dirichlet(labels: np.ndarray, nodes: int, rng: np.random.Generator, alpha: float) -> np.ndarray:
     """Each class is spread over the peers by a Dirichlet draw; a small `alpha` leaves it on few of them.
 
-    The draw is repeated until every peer has `ENOUGH_SAMPLES`. That may never happen, so after
-    `MAX_DRAWS` the draw that leaves the fewest peers short is kept.
+    The draw is repeated until every peer has `ENOUGH_SAMPLES`. That may never happen, so the draws
+    are bounded, and the one that leaves the fewest peers short is kept. Large classes get more draws:
+    only there does a sliver of a class amount to enough samples.
     """
     classes, sizes = np.unique(labels, return_counts=True)
     best, fewest = np.empty((0, nodes), np.int64), nodes + 1
-    for _ in range(MAX_DRAWS):
+    for _ in range(min(max(int(sizes.mean()) // 5, MIN_DRAWS), MAX_DRAWS)):
         counts = _dirichlet_counts(sizes, nodes, rng, alpha)
         short = int((counts.sum(axis=0) < ENOUGH_SAMPLES).sum())
         if short < fewest:

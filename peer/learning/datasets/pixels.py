@@ -86,7 +86,7 @@ def _usual_range(low: float, high: float) -> tuple[int, int] | None:
         raise InputError("the images hold NaN or infinity")
     for bottom, top in _RANGES:
         if low >= bottom - top / 1000 and high <= top * 1.001:
-            return (bottom, top) if top == 1 or high >= top / 16 else None
+            return (bottom, top) if top == 1 or high > (top + 1) / 16 else None
     return None
 
 
