@@ -133,8 +133,7 @@ def _regular(nodes: int, degree: int, draws: random.Random) -> Iterable[Edge]:
     import networkx as nx
 
     if degree == 2:  # only a ring is connected, and a large draw is almost never one
-        order = draws.sample(range(nodes), nodes)
-        return itertools.pairwise([*order, order[0]])
+        return _ring(nodes, degree, draws)
     if 2 * degree >= nodes:  # pairing stubs at random stalls on dense graphs
         return nx.complement(nx.random_regular_graph(nodes - 1 - degree, nodes, draws)).edges
     return nx.random_regular_graph(degree, nodes, draws).edges
@@ -221,7 +220,8 @@ def generate(kind: str, nodes: int, degree: int | None, seed: int, schedule: Sch
     best, longest = None, -1
     while tries > 0 or best is None:  # all but a rare regular draw are connected
         tries -= 1
-        graph = Graph.of(nodes, GENERATORS[kind](nodes, degree, draws))
+        place = draws.sample(range(nodes), nodes)  # or hubs and ring order would be the same in each draw
+        graph = Graph.of(nodes, ((place[a], place[b]) for a, b in GENERATORS[kind](nodes, degree, draws)))
         if first_split(graph, Schedule()) is not None:
             continue
         split = first_split(graph, schedule)

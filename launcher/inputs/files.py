@@ -38,7 +38,8 @@ def read_text(path: str | Path) -> str:
 
 
 def is_json(text: str) -> bool:
-    return re.match(r"\s*[\[{]", text) is not None
+    """Whether the text is meant as JSON, so that a comment above it gets JSON's error."""
+    return re.match(r"\s*+((//|/\*|```).*+\s*+)*+[\[{]", text) is not None
 
 
 def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

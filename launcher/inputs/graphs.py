@@ -8,13 +8,14 @@ from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.link_lists import EDGE_HEADINGS, adjacency_graph, headed_graph, listed_graph
 from launcher.inputs.matrices import matrix_graph, two_way_graph
 from launcher.inputs.names import identity, labelled_graph
-from launcher.inputs.tables import Row, parse_table
+from launcher.inputs.tables import Row, Table, parse_table
 from protocol.errors import InputError
-from protocol.topology import MAX_EDGES, Graph, check_size
+from protocol.topology import MAX_EDGES, MAX_NODES, Graph, check_size
 
 _ATTRIBUTES = re.compile(r'"?\{[^{}\n]*(\{[^{}\n]*\}[^{}\n]*)*\}"?')  # networkx's {'weight': 1}
-_ARROW = re.compile(r" (?:<?--?>?) (?=\w)")
-_DASHED = re.compile(r"^(\d+)(?:<?--?>?)(\d+) *$", re.MULTILINE)
+_DASHED = re.compile(
+    r"^ *(?:(\d+)<?--?>?(\d+)|([^\s,;]+) <?--?>? ([^\s,;]+)) *$", re.MULTILINE
+)  # 0-1, a -- b
 _HEAD = re.compile(r"^ *([^\s#:,;]+) ?:(?=\s|$)", re.MULTILINE)
 
 
@@ -35,13 +36,16 @@ def read_graph(path: str | Path) -> Graph:
 
 
 def _from_text(text: str, adjacency: bool) -> Graph:
-    text = _ATTRIBUTES.sub("", text)
+    text = _DASHED.sub(r"\1\3 \2\4", _ATTRIBUTES.sub("", text))
     content = [line for line in text[-100_000:].split("\n") if line.strip() and not line.startswith("#")]
     if 2 * sum(bool(_HEAD.match(line)) for line in content) > len(content):  # 0: 1, 5
         text, adjacency = re.sub(r"[,;\[\]]", " ", _HEAD.sub(r"\1 ", text)), True
-    elif not any(re.search(r"[,;\t]", line) for line in content[-1:]):  # 0 -- 1
-        text = _DASHED.sub(r"\1 \2", re.sub(rf"(?m)^( *\S+){_ARROW.pattern}(\S+ *)$", r"\1 \2", text))
     table = parse_table(text)
+    widest = max(table.rows, key=lambda row: len(row.cells))
+    if len(widest.cells) > MAX_NODES + 1:
+        raise widest.fault(f"more entries than the limit of {MAX_NODES:,} nodes")
+    if len(widest.cells) == 1:  # lines that went through one column of a spreadsheet
+        table = Table([Row(row.line, row.cells[0].split()) for row in table.rows], table.comments)
     if headed := table.headed(EDGE_HEADINGS, ("source", "target")):
         return headed_graph(headed)
     return (None if adjacency else matrix_graph(table.rows)) or listed_graph(table.rows, adjacency)

@@ -63,7 +63,7 @@ def _below_title(rows: Sequence[Row]) -> Sequence[Row]:
     """Drop the leading rows of words that no later row mentions."""
     for start, row in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
         if row.cells == ["", *map(str, range(len(row.cells) - 1))]:  # pandas' own header and index
-            return [Row(below.line, below.cells[1:]) for below in rows[start + 1 :]]
+            return [Row(below.line, below.cells[1:] or [""]) for below in rows[start + 1 :]]
         words = [identity(cell) for cell in row.cells[:2] if cell and number(cell) is None]
         if not words:
             return rows[start:]
@@ -88,11 +88,11 @@ def _counted(count: int, top: Row, rows: Sequence[Row]) -> Graph:
         for cell in row.cells[:2]:
             if whole(cell) is None or not 0 <= (whole(cell) or 0) <= count:
                 raise row.fault(f"{cell!r:.80} is not one of the {count} nodes that line {top.line} counts")
-    used = {whole(cell) for row in rows for cell in row.cells[:2]}
+    widths = {len(row.cells) for row in rows}
+    used = {whole(cell) for row in rows for cell in (row.cells if len(widths) > 1 else row.cells[:2])}
     if {0, count} <= used:
         raise top.fault(f"this counts {count} nodes, but the file has both node 0 and node {count}")
     nodes = [str(node + (count in used)) for node in range(count)]
-    widths = {len(row.cells) for row in rows}
     # A node with no neighbours has an empty line, so then the line numbers tell whose row is whose.
     places = range(count) if len(rows) == count else [row.line - top.line - 1 for row in rows]
     graph = None
@@ -129,7 +129,7 @@ def _is_adjacency(rows: Sequence[Row]) -> bool:
     numbered = all(head.isdigit() for head in heads)
     nodelike = all(cell.isdigit() if numbered else number(cell) is None for cell in extras)
     doubtful = ragged and nodelike and numbered
-    if len(heads) == len(rows):
+    if len(heads) == len(rows) and all(len(set(row.cells[1:])) == len(row.cells) - 1 for row in rows):
         links = {(identity(row.cells[0]), identity(cell)) for row in rows for cell in row.cells[1:]}
         if {b for _, b in links} <= heads and (
             any(len(row.cells) == 1 for row in rows) or all((b, a) in links for a, b in links)
@@ -158,6 +158,11 @@ def listed_graph(rows: Sequence[Row], adjacency: bool) -> Graph:
     _no_stray_words(rows, (0, 1))
     if adjacency or _is_adjacency(rows):
         return adjacency_graph(rows)
+    if wide := next((row for row in rows if len(row.cells) > 4), None):
+        raise wide.fault(
+            "neither a row of a square matrix, an adjacency list nor an edge: "
+            "put the header source,target above a wide table of edges"
+        )
     links, unlinked = _pairs(rows, 0, 1, 2)
     if len(top.cells) == 2 and whole(top.cells[1]) == len(rows) - 1 > 2:
         rest = labelled_graph(links[1:], unlinked)

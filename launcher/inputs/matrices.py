@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from launcher.inputs.names import identity, labelled_graph
 from launcher.inputs.tables import MAX_TITLE_ROWS, Row, number
 from protocol.errors import InputError
-from protocol.topology import Graph
+from protocol.topology import MAX_EDGES, Graph
 
 MAX_SIDE = 2_000
 _MARKS = {"0": 0.0, "1": 1.0, "": 0.0, "-": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
@@ -52,6 +52,8 @@ def _graph(rows: Sequence[Row], down: Sequence[str], across: Sequence[str], skip
                 raise row.fault(f"{cell!r:.80} is not 0, 1 or a positive weight")
             if weight:
                 links.append((source, target))
+        if len(links) > 2 * MAX_EDGES + len(rows):
+            raise InputError(f"a network has at most {MAX_EDGES:,} edges")
     return two_way_graph(links, down)
 
 
@@ -74,7 +76,7 @@ def _under_header(header: Row, rows: Sequence[Row]) -> Graph | None:
 
 def _is_square(rows: Sequence[Row]) -> bool:
     """Whether these are a matrix's rows, and not those of a list that is as wide as it is long."""
-    if any(len(row.cells) != len(rows) for row in rows):
+    if any(len(row.cells) != len(rows) for row in rows) or not rows[0].cells[0]:
         return False
     weights = _weights(rows)
     if _fractions(weights):

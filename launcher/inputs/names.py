@@ -19,7 +19,8 @@ NODE_HEADINGS = tuple(
 def identity(label: str) -> str:
     """What all spellings of one node share: 7, 07 and 7.0; Alba and ALBA."""
     value = whole(label.strip())
-    return unicodedata.normalize("NFC", " ".join(label.split()).casefold()) if value is None else str(value)
+    name = unicodedata.normalize("NFKC", " ".join(label.split())).casefold().rstrip(".")
+    return name if value is None else str(value)
 
 
 def natural(name: str) -> list[str | int]:

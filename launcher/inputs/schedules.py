@@ -9,7 +9,7 @@ from typing import Any
 from launcher.inputs import traces
 from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.names import NODE_HEADINGS, Roster
-from launcher.inputs.tables import Headed, Row, Table, number, parse_table, plain, whole
+from launcher.inputs.tables import Headed, number, parse_table, plain, whole
 from protocol.churn import Bernoulli, Event, Schedule
 from protocol.errors import InputError
 
@@ -46,7 +46,14 @@ def read_schedule(path: str | Path, nodes: int, names: Sequence[str] | None, rou
         table = parse_table(text)
         sheet = table.headed(_HEADINGS, ("node", "round"))
         if sheet or not traces.is_trace(table):
-            return _from_sheet(sheet or _headless(table, roster), roster)
+            sheet = sheet or table.headless(
+                list(_HEADINGS),
+                lambda row: (
+                    roster.find(row.cells[0]) is not None
+                    or any(number(cell) is not None for cell in row.cells[:2])
+                ),
+            )
+            return _from_sheet(sheet, roster)
         if rounds is None:
             raise InputError(
                 "a trace needs a number of rounds: give --rounds, or convert it with `launcher trace`"
@@ -110,22 +117,6 @@ def _from_document(raw: object, roster: Roster) -> Schedule:
     return _schedule(entries, random, roster)
 
 
-def _headless(table: Table, roster: Roster) -> Headed:
-    """Rows of node, round and the optional columns, in that order, below any title."""
-    for start, row in enumerate(table.rows):
-        if roster.find(row.cells[0]) is not None or whole(row.cells[0]) is not None:
-            break
-        if len(row.cells) == len(table.rows[-1].cells):
-            if whole(row.cell(1)) is not None:
-                break
-            raise row.fault(
-                f"expected the columns node and round, not {', '.join(row.cells)!r:.80}; put # before a title"
-            )
-        if start == len(table.rows) - 1:
-            raise row.fault("expected a node and a round")
-    return Headed(Row(0, []), {name: column for column, name in enumerate(_HEADINGS)}, table.rows[start:])
-
-
 def _from_sheet(sheet: Headed, roster: Roster) -> Schedule:
     absent = [plain(name) for name in _HEADINGS if name not in sheet.columns]
     for column in range(max((len(row.cells) for row in sheet.rows), default=0)):
@@ -136,10 +127,6 @@ def _from_sheet(sheet: Headed, roster: Roster) -> Schedule:
         kinds = "kind" in absent and any(row.cell(column).lower() in _KINDS for row in sheet.rows)
         if kinds or difflib.get_close_matches(plain(heading), absent, cutoff=0.8):
             raise InputError(f"unknown column {heading!r:.80}: the columns are {', '.join(_HEADINGS)}")
-    width = max(len(sheet.header.cells), len(sheet.columns))
-    for row in sheet.rows:
-        if number(row.cell(width)) is not None:
-            raise row.fault(f"{row.cell(width)!r} is in no column")
     return _schedule([(f"line {row.line}", sheet.record(row)) for row in sheet.rows], None, roster)
 
 

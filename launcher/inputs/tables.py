@@ -3,7 +3,8 @@
 import csv
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ MAX_TITLE_ROWS = 20
 
 _COMMENT = re.compile(r"""\s*"?(#(?![,;\t]|[A-Z/0]+[!?]|N/A)|%|//)""")  # but not a "#" column, or #REF!
 _QUOTED = re.compile(r'"[^"]*"')
-_REMARK = re.compile(r'("[^"]*")|\s+#(\s.*|[^,;\t|"]*)$')
-_RULE = re.compile(r"(?=.*[-=_]{3})[-=_\s|:+,;]+")
+_REMARK = re.compile(r'("[^"]*")|\s#(\s.*|[^,;\t|"]*)$')
+_RULE = re.compile(r"[-=_\s|:+,;]*|```\w*\s*|(?i:sep)=.\s*")  # a line without content
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)([eE][+-]?\d+)?", re.ASCII)
 
 Headings = Mapping[str, Collection[str]]  # a column, and its other headings in the form `plain` gives
@@ -42,6 +43,9 @@ class Headed:
 
     def record(self, row: Row) -> dict[str, str]:
         """The row's filled cells, by column."""
+        beyond = row.cell(max(len(self.header.cells), len(self.columns)))
+        if number(beyond) is not None:  # as when 1,000 is typed into a comma-separated file
+            raise row.fault(f"{beyond!r} is in no column")
         return {name: cell for name, column in self.columns.items() if (cell := row.cell(column))}
 
 
@@ -69,8 +73,21 @@ class Table:
                 if name:
                     columns[name] = column
             rows = [row for row in self.rows if row.line > header.line and row.cells != header.cells]
+            if len(required) > 1:  # a row with only a note in it is as good as empty
+                rows = [row for row in rows if any(map(row.cell, columns.values()))]
             return Headed(header, columns, rows)
         return None
+
+    def headless(self, columns: Sequence[str], is_data: Callable[[Row], bool]) -> Headed:
+        """Take `columns` in their order, from the first row of data. A header of other words is refused."""
+        start = next((at for at, row in enumerate(self.rows) if is_data(row)), len(self.rows))
+        for row in self.rows[:start]:
+            if start == len(self.rows) or len(row.cells) == len(self.rows[start].cells):
+                raise row.fault(
+                    f"expected the columns {', '.join(columns)}, not {', '.join(row.cells)!r:.80} "
+                    "(put # before a title)"
+                )
+        return Headed(Row(0, []), {name: column for column, name in enumerate(columns)}, self.rows[start:])
 
 
 def plain(heading: str) -> str:
@@ -108,7 +125,7 @@ def _separator(lines: Sequence[str]) -> str:
 
 def _split(lines: Sequence[tuple[int, str]], separator: str) -> list[Row]:
     texts = (" ".join(text.split()) if separator == " " else text.rstrip() for _, text in lines)
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader((text + "\n" for text in texts), delimiter=separator, skipinitialspace=True)
     rows, done = [], 0
     try:
         for cells in reader:
@@ -134,16 +151,24 @@ def parse_table(text: str, max_lines: int = MAX_LINES) -> Table:
         raise InputError(f"more than the limit of {max_lines:,} lines")
     lines: list[tuple[int, str]] = []
     comments: list[tuple[int, str]] = []
-    for line, content in enumerate(text.split("\n"), 1):
+    for line, content in enumerate(unicodedata.normalize("NFKC", text).split("\n"), 1):
         if mark := _COMMENT.match(content):
             if not lines:
                 comments.append((line, content[mark.end() :].replace('"', "")))
-        elif content.strip() and not _RULE.fullmatch(content) and not content.lower().startswith("sep="):
+        elif not _RULE.fullmatch(content):
             lines.append((line, _REMARK.sub(r"\1", content) if "#" in content else content))
     separator = _separator([content for _, content in lines])
     rows = _split(lines, separator)
     if not rows:
         raise InputError("the file has no rows")
+    *above, last = rows
+    label = last.cells[0]
+    if (
+        above
+        and plain(label) in ("total", "totals", "grandtotal")
+        and not any(label in row.cells for row in above)
+    ):
+        rows = above
     margin = min(next(column for column, cell in enumerate(row.cells) if cell) for row in rows)
     if margin:
         rows = [Row(row.line, row.cells[margin:]) for row in rows]

@@ -4,7 +4,7 @@ import heapq
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -70,20 +70,19 @@ class _Clock:
         return seconds
 
 
-def _bare(table: Table, columns: Sequence[str], time: int) -> Headed:
-    """The rows from the first that has a time, under the default header."""
-    rows = table.rows
-    start = next(
-        (at for at, row in enumerate(rows) if re.match(r"[-+]?\d", row.cell(time)) and row.cell(1)), 0
-    )
-    return Headed(Row(0, []), {name: column for column, name in enumerate(columns)}, rows[start:])
+def _is_change(row: Row) -> bool:
+    return row.cell(1).lower() in ("add", "remove")
+
+
+def _is_interval(row: Row) -> bool:
+    return len(row.cells) > 1 and re.match(r"[-+]?\d", row.cells[1]) is not None
 
 
 def _changes(table: Table) -> Headed | None:
     if headed := table.headed(_CHANGES, _CHANGES):
         return headed
-    found = any(row.cell(1).lower() in ("add", "remove") for row in table.rows[:MAX_TITLE_ROWS])
-    return _bare(table, list(_CHANGES), 0) if found else None
+    found = any(map(_is_change, table.rows[:MAX_TITLE_ROWS]))
+    return table.headless(list(_CHANGES), _is_change) if found else None
 
 
 def is_trace(table: Table) -> bool:
@@ -180,7 +179,7 @@ def convert(
     if changes := _changes(table):
         machines, last = _read_changes(changes)
     else:
-        headed = table.headed(_INTERVALS, _INTERVALS) or _bare(table, list(_INTERVALS), 1)
+        headed = table.headed(_INTERVALS, _INTERVALS) or table.headless(list(_INTERVALS), _is_interval)
         machines, last = _read_intervals(headed)
     if not machines:
         raise InputError("the trace has no rows")
