@@ -1,0 +1,93 @@
+"""What peers say to each other. Messages from one sender arrive in order, or not at all."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+Count = Annotated[int, Field(ge=0, lt=2**48)]
+Round = Annotated[int, Field(ge=-1, lt=2**31)]
+Payload = Any  # a buffer of raw tensor bytes; it travels as a frame of its own
+
+PRESENT, LOST, LEFT = 0, 1, 2
+Fact = tuple[Count, Count, Literal[0, 1, 2]]  # a member, the version of this news, and its state
+Offer = tuple[Count, Count, Count, bool]  # a set's origin, hops from the sender, bytes, whether it came late
+
+Farewell = Literal["left", "finished", "interrupted", "failed"]
+FAREWELLS = ("left", "finished", "interrupted", "failed")
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """The heartbeat."""
+
+    round: Round  # the round that the sender has reached; -1 while it prepares
+    through: Round  # it will send no more models up to and including this round
+    away: bool = False  # it will not train in round `through + 1`
+    leaving: bool = False  # it leaves at `round`, once its neighbours are there too
+    stop_at: Round = -1  # the round at which it proposes that everyone stops
+    wave: Count = 0  # everyone within this many hops has that proposal
+
+
+@dataclass(frozen=True, slots=True)
+class Pulse:
+    """A sign of life that overtakes large models, on a connection of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    round: Round
+    away: bool = False
+    degree: Count = 0  # how many neighbours the sender mixes with in this round
+    samples: Count = 0
+    age: Count = 0  # gossip: steps behind this model
+    streak: Count = 0  # how often the sender has mixed over this link
+    facts: tuple[Fact, ...] = ()
+    payload: Payload = field(default=b"", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Churned:
+    """No model comes in this round; or, with a farewell as the reason, ever again."""
+
+    round: Round
+    reason: Literal["paused", "catching up", "new link", "not sampled", "no data"] | Farewell
+    away: bool = False
+    facts: tuple[Fact, ...] = ()
+    links: tuple[Count, ...] = ()  # with whom the receiver should link, in a leaver's place
+
+
+@dataclass(frozen=True, slots=True)
+class Ack:
+    of: Literal["model", "farewell"]
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    """The synthetic sets that the sender has stored. It also acknowledges them."""
+
+    settled: Round  # the sender has every set that it will take from within this many hops
+    offers: tuple[Offer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Want:
+    origins: tuple[Count, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SyntheticSet:
+    origin: Count
+    since: Count  # the round from which it is trained on
+    counts: tuple[Count, ...]  # the origin's real samples of each class
+    shown: tuple[Count, ...]  # the images of each class; they are sorted by class
+    shape: tuple[Count, Count, Count]  # of one image as it travels
+    payload: Payload = field(default=b"", repr=False)
+
+    @property
+    def size(self) -> int:
+        """What it counts against the byte budget."""
+        return sum(self.shown) * self.shape[0] * self.shape[1] * self.shape[2] + 16 * len(self.counts)
+
+
+Message = Status | Pulse | Model | Churned | Ack | Catalog | Want | SyntheticSet

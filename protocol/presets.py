@@ -1,0 +1,57 @@
+"""Each method, as the settings in which it differs from plain D-PSGD."""
+
+from typing import Any
+
+Tree = dict[str, Any]
+
+
+def overlay(*layers: Tree) -> Tree:
+    """Merge trees of settings; later ones win."""
+    merged: Tree = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = merged.get(key)
+            both = isinstance(below, dict) and isinstance(value, dict)
+            merged[key] = overlay(below, value) if both else value  # type: ignore[arg-type]
+    return merged
+
+
+# Sets for the whole network, replayed beside real samples. Switched on by `synthetic.use`.
+_RELAYED: Tree = {"synthetic": {"hops": 12, "recipe": "fast", "shift": 0.1, "scale": 0.2}}
+_THESIS: Tree = overlay(
+    _RELAYED,
+    {"train": {"rounds": 50, "local_steps": None, "batch_size": 32}, "synthetic": {"batch_size": 32}},
+)
+
+PRESETS: dict[str, Tree] = {
+    "relay": overlay(
+        _RELAYED,
+        {
+            "train": {
+                "rounds": 300,
+                "local_steps": 1,
+                "batch_size": 16,
+                "lr": 0.02,
+                "warmup": 30,
+                "decay": 0.5,
+                "clip": 10,
+                "momentum": 0.85,
+                "drift": 0.1,
+                "balance": True,
+                "shield": 0.01,
+                "shift": 0.07,
+                "flip": None,
+            },
+            "synthetic": {"use": "replay", "weight": 0.3},
+            "exchange": {"repair": True, "catch_up": 5},
+        },
+    ),
+    "dpsgd": {},
+    "augment": {"synthetic": {"use": "merge"}},
+    "anchors": {"synthetic": {"use": "anchors"}},
+    "linear-anchors": {"synthetic": {"use": "anchors", "linear": True}},
+    "gossip": overlay(_THESIS, {"topology": "full", "exchange": {"strategy": "gossip", "repair": True}}),
+    "federated": overlay(_THESIS, {"exchange": {"strategy": "federated"}}),
+    "standalone": _THESIS,
+    "centralized": _THESIS,
+}
