@@ -1,0 +1,144 @@
+"""Reads the run's data, and deals it into one shard a peer, as uint8 files that are memory-mapped.
+
+`python -m peer.deal RUN OUT` writes them to a folder; without OUT it prints the number of training samples.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from peer.cache import cache_folder
+from peer.learning import datasets
+from peer.learning.datasets import Dataset, Split
+from peer.learning.partitions import partition
+from protocol.errors import InputError
+from protocol.layout import RunFolder
+from protocol.spec import FORMAT, RunSpec
+
+
+@dataclass(frozen=True)
+class Shard:
+    train: Split
+    test: Split  # shuffled, so that its head is a fair sample
+    classes: tuple[str, ...]
+    mean_samples: float | None  # over all peers, where one dealer knows them all
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        channels, height, width = self.train.images.shape[1:]
+        return channels, height, width
+
+
+def deal(spec: RunSpec, run: RunFolder, nodes: Sequence[int], out: Path) -> None:
+    """Write `out/<id>/` for each of `nodes`, and `out/test/` if they share a test set."""
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if spec.data.folders:
+        _deal_folders(spec, nodes, out)
+        return
+    train, test, classes, owners = _divide(spec, run)
+    _write_test(out / "test", test)
+    for node in nodes:
+        mine = np.flatnonzero(owners == node)
+        _write_shard(out / str(node), train.take(mine), classes, len(owners) / spec.nodes)
+
+
+def open_shards(folder: Path, nodes: Sequence[int]) -> dict[int, Shard]:
+    shards = {}
+    try:
+        common = _open(folder / "test") if (folder / "test").exists() else None
+        for node in nodes:
+            mine = folder / str(node)
+            facts = json.loads((mine / "shard.json").read_text())
+            test = common or _open(mine / "test")
+            shards[node] = Shard(_open(mine), test, tuple(facts["classes"]), facts["mean_samples"])
+    except OSError as error:
+        raise InputError(f"cannot read the shards: {error}") from None
+    return shards
+
+
+def _divide(spec: RunSpec, run: RunFolder) -> tuple[Split, Split, tuple[str, ...], np.ndarray]:
+    data = spec.data
+    loaded = datasets.load(
+        data.source, cache=cache_folder(), classes=data.classes, size=data.size, channels=data.channels
+    )
+    train, test, kept = _hold_out(loaded, data.validation)
+    if not run.owners.exists():
+        return train, test, loaded.classes, partition(data.partition, train.labels, spec.nodes, spec.seed)
+    owners = np.load(run.owners)
+    if len(owners) != len(loaded.train.labels):
+        raise InputError(
+            f"{data.partition} names the owners of {len(owners)} samples, "
+            f"but {data.source} has {len(loaded.train.labels)} training samples"
+        )
+    return train, test, loaded.classes, owners[kept]
+
+
+def _deal_folders(spec: RunSpec, nodes: Sequence[int], out: Path) -> None:
+    data = spec.data
+    owners = [node for node in nodes if node != spec.hub]
+    sources = [data.folders[node] for node in owners] or list(filter(None, [data.test]))
+    if not sources:
+        raise InputError("with private folders, the aggregator needs a peer on its machine, or data.test")
+    form: dict[str, Any] = {"classes": data.classes, "size": data.size, "channels": data.channels}
+    loaded = datasets.load_each(sources, cache=cache_folder(), test=data.test, **form)
+    for node in nodes:
+        dataset = loaded[owners.index(node) if node in owners else 0]
+        train, test, _ = _hold_out(dataset, data.validation)
+        if node not in owners:
+            train, test = train.take(np.arange(0)), test if data.test else test.take(np.arange(0))
+        _write_shard(out / str(node), train, dataset.classes, None)
+        _write_test(out / str(node) / "test", test)
+
+
+def _hold_out(dataset: Dataset, validation: float) -> tuple[Split, Split, np.ndarray]:
+    """The training and test splits, and which training samples were kept."""
+    labels = dataset.train.labels
+    kept = np.ones(len(labels), bool)
+    if not validation:
+        return dataset.train, dataset.test, kept
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        kept[rows[round(len(rows) * (1 - validation)) :]] = False
+    return dataset.train.take(kept), dataset.train.take(~kept), kept
+
+
+def _write_shard(folder: Path, train: Split, classes: Sequence[str], mean_samples: float | None) -> None:
+    _write(folder, train)
+    facts = {"version": FORMAT, "classes": classes, "mean_samples": mean_samples}
+    (folder / "shard.json").write_text(json.dumps(facts))
+
+
+def _write_test(folder: Path, test: Split) -> None:
+    _write(folder, test.take(np.random.default_rng(0).permutation(len(test.labels))))
+
+
+def _write(folder: Path, split: Split) -> None:
+    folder.mkdir(exist_ok=True)
+    np.save(folder / "images.npy", np.ascontiguousarray(split.images))
+    np.save(folder / "labels.npy", split.labels)
+
+
+def _open(folder: Path) -> Split:
+    return Split(np.load(folder / "images.npy", mmap_mode="c"), np.load(folder / "labels.npy"))
+
+
+def main(run_path: str, out: str | None = None) -> None:
+    run = RunFolder(Path(run_path))
+    try:
+        spec = RunSpec.from_json(run.spec.read_text(), str(run.spec))
+        if out is None:
+            print(len(_divide(spec, run)[3]))
+        else:
+            deal(spec, run, range(spec.members), Path(out))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,66 @@
+"""A model whose shared numbers all lie in one flat buffer, so that mixing and updates are single calls."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from peer.learning import models, plugins
+from protocol.settings import Model
+
+
+class FlatModel:
+    """`values` holds the trained parameters, and then the running statistics. Frozen tensors are left out."""
+
+    def __init__(self, settings: Model, module: nn.Module, device: str) -> None:
+        # Users' models often call `view` on activations, which needs the default layout.
+        self.built_in = not plugins.is_plugin(settings.name)
+        self.layout = torch.channels_last if self.built_in else torch.contiguous_format
+        self.module = module.to(device)
+        self._trained = models.head(module) if settings.freeze else module
+        if settings.freeze:
+            module.requires_grad_(False)
+            self._trained.requires_grad_(True)
+        if self.built_in:
+            module.to(memory_format=self.layout)  # type: ignore[call-overload]
+        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        stored = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
+        buffers = [buffer for buffer in self._trained.buffers() if id(buffer) in stored]
+        self.counters = [buffer for buffer in buffers if not buffer.is_floating_point()]
+        shared = [*self.parameters, *(buffer for buffer in buffers if buffer.is_floating_point())]
+        self.values = torch.empty(sum(tensor.numel() for tensor in shared), device=device)
+        for tensor, view in zip(shared, self._views(self.values, shared), strict=True):
+            tensor.data = view.copy_(tensor.data)
+        self.weights = self.values[: sum(parameter.numel() for parameter in self.parameters)]
+        self.gradient = torch.zeros_like(self.weights)
+        self._gradients = self._views(self.gradient, self.parameters)
+        self.train()
+
+    def _views(self, flat: Tensor, tensors: list[Tensor] | list[nn.Parameter]) -> list[Tensor]:
+        views = []
+        for tensor, piece in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+            if tensor.dim() == 4 and self.built_in:
+                out, into, height, width = tensor.shape
+                views.append(piece.view(out, height, width, into).permute(0, 3, 1, 2))
+            else:
+                views.append(piece.view(tensor.shape))
+        return views
+
+    def train(self) -> None:
+        """A frozen backbone keeps its statistics too."""
+        self.module.eval()
+        self._trained.train()
+
+    def inputs(self, images: Tensor) -> Tensor:
+        """Grey levels as the model takes them, in [-1, 1]."""
+        return images.to(torch.float32, memory_format=self.layout, copy=True).div_(127.5).sub_(1)
+
+    def backward(self, loss: Tensor) -> None:
+        found = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
+        torch._foreach_copy_(self._gradients, found)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return state_arrays(self.module)
+
+
+def state_arrays(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy().copy(order="C") for name, tensor in module.state_dict().items()}

@@ -1,0 +1,156 @@
+"""One peer's process: it feeds the node its inputs, and carries out its actions."""
+
+import fcntl
+import os
+import queue
+import signal
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from peer.context import Context, explain
+from peer.keys import public_keys, secret_key
+from peer.store import Store
+from peer.transport import Transport
+from peer.worker import Worker
+from protocol import signals as s
+from protocol.node import Node
+from protocol.spec import FORMAT
+from protocol.wire import Codec
+
+TICK = 0.2  # seconds
+
+
+@dataclass(frozen=True)
+class Birth:
+    """How a life of a peer begins."""
+
+    launched: float  # when the user asked for it
+    checkpoint: int | None = None
+    resumed: bool = False  # together with all the others
+    rejoining: bool = False  # while the others went on
+
+
+class Loop:
+    def __init__(self, context: Context, birth: Birth, progress: Callable[[int], None]) -> None:
+        self._context = context
+        self._birth = birth
+        self._progress = progress
+        self._store = Store(context.run.peer(context.me))
+        self._reports: queue.SimpleQueue[s.Input] = queue.SimpleQueue()
+        self._wake, self._waker = os.pipe()
+        self._round = 0
+
+    def run(self) -> int:
+        """Live one life, and return the exit status."""
+        self._store.folder.path.mkdir(parents=True, exist_ok=True)
+        pid = os.open(self._store.folder.pid, os.O_RDWR | os.O_CREAT, 0o644)
+        fcntl.flock(pid, fcntl.LOCK_EX)
+        os.ftruncate(pid, 0)
+        os.write(pid, b"%d\n" % os.getpid())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self._report(s.StopAsked()))
+        self._store.open()
+        try:
+            ending = self._live()
+        except Exception as error:
+            reason = explain(error, self._context.placement)
+            self._store.log("end", state="failed", round=self._round, reason=reason)
+            return 1
+        return int(ending.state == "failed")
+
+    def _report(self, event: s.Input) -> None:
+        self._reports.put(event)
+        os.write(self._waker, b".")
+
+    def _live(self) -> s.Exit:
+        context, birth, store = self._context, self._birth, self._store
+        spec, me = context.spec, context.me
+        self._round = birth.checkpoint or spec.first_round(me)
+        store.log(
+            "start",
+            version=FORMAT,
+            run=spec.id,
+            name=spec.name(me),
+            round=self._round,
+            pid=os.getpid(),
+            incarnation=store.history().lives,
+            resumed=birth.resumed,
+            launched=birth.launched,
+            device=str(context.placement),
+            threads=context.placement.threads,
+            address=str(spec.addresses[me]),
+        )
+        saved, sets = store.go_back_to(birth.checkpoint), store.sets()
+        node = Node(
+            spec,
+            context.sizes,
+            me,
+            saved=saved[1]["node"] if saved else None,
+            sets=sets,
+            rejoining=birth.rejoining,
+            crashed_at=max(store.history().crashes, default=-1),
+        )
+        own = next((held for held, _ in sets if held.origin == me), None)
+        self._worker = Worker(context, store, saved, own, self._report)
+        del saved
+        self._worker.start()
+        if birth.rejoining:  # stay unseen until ready, so that nobody waits for this peer
+            self._reports.put(self._reports.get())
+        members = public_keys(context.run, spec.members)
+        secret = secret_key(context.run, me, members[me])
+        self._transport = Transport(spec, me, secret, members, Codec(spec, context.sizes), self._wake)
+        for event in self._inputs():
+            for action in [event] if isinstance(event, s.Log) else node.handle(event, time.monotonic()):
+                if isinstance(action, s.Exit):
+                    return self._end(action)
+                self._carry_out(action)
+            if node.round != self._round:
+                self._round = node.round
+                self._progress(node.round)
+        raise AssertionError("the inputs never end")
+
+    def _inputs(self) -> Iterator[s.Input | s.Log]:
+        tick = min(TICK, self._context.spec.network.silence / 8)
+        next_tick, stop = 0.0, os.fspath(self._store.folder.stop)
+        while True:
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + tick
+                yield s.Tick()
+            if stop and os.access(stop, os.F_OK):
+                stop = ""
+                yield s.StopAsked()
+            while not self._reports.empty():
+                yield self._reports.get()
+            yield from self._transport.poll(next_tick - time.monotonic())
+
+    def _carry_out(self, action: s.Action) -> None:
+        match action:
+            case s.Send():
+                self._transport.send(action.peer, action.message)
+            case s.Log(event="round"):
+                self._store.log("round", **action.fields, **self._traffic())
+            case s.Log():
+                self._store.log(action.event, **action.fields)
+            case s.Dial():
+                self._transport.dial(action.peer)
+            case s.HangUp():
+                self._transport.hang_up(action.peer)
+            case s.Keep():
+                self._store.keep_set(action.set, action.hops)
+            case s.Crash():
+                self._store.log("crash", round=action.round)
+                os.kill(os.getpid(), signal.SIGKILL)
+            case s.Train() | s.Merge() | s.Use() | s.Evaluate() | s.Checkpoint() | s.Conclude():
+                self._worker.jobs.put(action)
+
+    def _traffic(self) -> dict[str, int]:
+        return {"sent": self._transport.sent, "received": self._transport.received}
+
+    def _end(self, ending: s.Exit) -> s.Exit:
+        self._transport.close()
+        work = {job: round(seconds, 3) for job, seconds in dict(self._worker.seconds).items()}
+        fields = {"state": ending.state, "round": ending.round, "reason": ending.reason, "work": work}
+        self._store.log("end", **fields, **self._traffic())
+        self._store.folder.stop.unlink(missing_ok=True)
+        return ending

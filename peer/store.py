@@ -1,0 +1,118 @@
+"""What a peer keeps on disk: its log, checkpoints, synthetic sets and final model."""
+
+import contextlib
+import io
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from protocol.history import History, parse
+from protocol.layout import PeerFolder
+from protocol.messages import SyntheticSet
+from protocol.resume import KEPT_CHECKPOINTS
+from protocol.spec import FORMAT
+
+Arrays = dict[str, np.ndarray]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whatever happens, `path` is afterwards either whole and old, or whole and new."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(draft, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise OSError(f"cannot write {path.name}: {error.strerror}") from None
+
+
+def write_npz(path: Path, **arrays: Any) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, version=FORMAT, **arrays)
+    write_atomically(path, buffer.getvalue())
+
+
+def write_tensors(path: Path, arrays: Arrays, **metadata: str) -> None:
+    write_atomically(path, safetensors.numpy.save(arrays, {"version": str(FORMAT), **metadata}))
+
+
+class Store:
+    def __init__(self, folder: PeerFolder) -> None:
+        self.folder = folder
+        self._log: int | None = None
+
+    def history(self) -> History:
+        if not self.folder.events.exists():
+            return History()
+        with open(self.folder.events, "rb") as lines:
+            return History(parse(lines, every_round=False))
+
+    def open(self) -> None:
+        """Get ready to log, after whatever an earlier life left half-written."""
+        self._log = os.open(self.folder.events, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
+        size = os.fstat(self._log).st_size
+        if size and os.pread(self._log, 1, size - 1) != b"\n":
+            os.write(self._log, b"\n")
+        for draft in self.folder.path.rglob(".*.partial"):
+            draft.unlink()
+
+    def log(self, event: str, **fields: Any) -> None:
+        """One write a line, so that two threads never mix theirs."""
+        assert self._log is not None
+        line = json.dumps({"event": event, "time": round(time.time(), 4), **fields}, allow_nan=False)
+        try:
+            os.write(self._log, line.encode() + b"\n")
+        except OSError as error:
+            raise OSError(f"cannot write {self.folder.events.name}: {error.strerror}") from None
+
+    def checkpoints(self) -> list[int]:
+        return sorted(int(path.stem) for path in self.folder.checkpoints.glob("[0-9]*.safetensors"))
+
+    def _checkpoint(self, round: int) -> Path:
+        return self.folder.checkpoints / f"{round}.safetensors"
+
+    def save_checkpoint(self, round: int, arrays: Arrays, state: dict[str, Any]) -> None:
+        write_tensors(self._checkpoint(round), arrays, state=json.dumps(state))
+        for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
+            self._checkpoint(old).unlink()
+
+    def go_back_to(self, round: int | None) -> tuple[Arrays, dict[str, Any]] | None:
+        """Load a checkpoint, and drop the later ones, whose rounds will be done again."""
+        saved = None
+        if round is not None:
+            try:
+                with safetensors.safe_open(self._checkpoint(round), "np") as file:
+                    arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                    saved = arrays, json.loads(file.metadata()["state"])
+            except safetensors.SafetensorError as error:
+                raise OSError(f"{self._checkpoint(round)} is damaged ({error}); delete it") from None
+        for later in self.checkpoints():
+            if round is None or later > round:
+                self._checkpoint(later).unlink()
+        return saved
+
+    def keep_set(self, kept: SyntheticSet, hops: int) -> None:
+        images = np.frombuffer(kept.payload, np.uint8).reshape(sum(kept.shown), *kept.shape)
+        path = self.folder.sets / f"{kept.origin}.npz"
+        write_npz(path, packed=images, shown=kept.shown, counts=kept.counts, since=kept.since, hops=hops)
+
+    def sets(self) -> list[tuple[SyntheticSet, int]]:
+        found = []
+        for path in self.folder.sets.glob("[0-9]*.npz"):
+            with np.load(path) as file:
+                packed = file["packed"]
+                counts, shown = tuple(file["counts"].tolist()), tuple(file["shown"].tolist())
+                since, hops = int(file["since"]), int(file["hops"])
+            kept = SyntheticSet(int(path.stem), since, counts, shown, packed.shape[1:], packed.tobytes())
+            found.append((kept, hops))
+        return sorted(found, key=lambda pair: pair[0].origin)
