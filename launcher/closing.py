@@ -1,0 +1,41 @@
+"""A run's summary as a table for the terminal."""
+
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+MAX_ROWS = 40
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"
+
+
+def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    peers = summary["peers"]
+    if len(peers) > MAX_ROWS and not every_peer:
+        peers = [peer for peer in peers if peer["state"] != "finished"][:MAX_ROWS]
+    table = Table("peer", "state", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in ("round", "samples", "test %", "departed %"):
+        table.add_column(heading, justify="right")
+    for peer in peers:
+        counts = (str(peer["round"]), "-" if peer["samples"] is None else str(peer["samples"]))
+        scores = (percent(peer["accuracy"]), percent(peer["departed_accuracy"]))
+        table.add_row(Text(peer["name"]), peer["state"], *counts, *scores)
+    if peers:
+        console.print(table)
+    finished = sum(peer["state"] == "finished" for peer in summary["peers"])
+    console.print(
+        f"{summary['method']}: {summary['state']}; {finished} of {len(summary['peers'])} peers finished"
+    )
+    for key, label in (("accuracy", "test accuracy"), ("departed_accuracy", "on departed members' data")):
+        if summary[key]:
+            console.print(f"{label:<27}{summary[key]['mean']:.2f}% ± {summary[key]['std']:.2f}")
+    seconds = dict(summary["seconds"])
+    total = seconds.pop("total")
+    console.print(f"{'time':<27}{total:.1f} s ({', '.join(f'{k} {v:.1f}' for k, v in seconds.items())})")
+    console.print(f"{'sent':<27}{summary['bytes'] / 1e6:,.1f} MB")
