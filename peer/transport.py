@@ -87,7 +87,7 @@ class Transport:
         try:
             inbox.bind(endpoint)
         except zmq.ZMQError as error:
-            raise OSError(f"cannot listen on {endpoint}: {zmq.strerror(error.errno)}") from None
+            raise OSError(f"cannot listen on {endpoint}: {error.strerror}") from None
         return inbox
 
     def dial(self, peer: int) -> None:
@@ -178,7 +178,7 @@ class Transport:
                 frames = self._inbox.recv_multipart(zmq.NOBLOCK, copy=False)
             except zmq.Again:
                 return
-            sender = int(frames[0].get("User-Id"))  # type: ignore[arg-type]
+            sender = int(frames[0].get("User-Id"))
             self.received += sum(map(len, frames))
             try:
                 message = self._codec.decode(sender, [frame.buffer for frame in frames])

@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 import traceback
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +37,7 @@ class Worker(threading.Thread):
         self._stored_own = stored_own
         self._report = report
         self.jobs: queue.SimpleQueue[s.Job] = queue.SimpleQueue()
-        self.seconds: Counter[str] = Counter()  # by kind of job
+        self.seconds: dict[str, float] = defaultdict(float)  # by kind of job
 
     def run(self) -> None:
         try:
@@ -60,7 +60,7 @@ class Worker(threading.Thread):
         model = context.load_model(str(context.run.initial))
         self._learner = Learner(spec, context.me, model, shard, len(classes))
         digest = hashlib.sha256(repr(shard.images.shape).encode() + shard.labels.tobytes())
-        digest.update(shard.images)
+        digest.update(shard.images.data)
         self._digest = digest.hexdigest()
         if self._saved:
             arrays, state = self._saved

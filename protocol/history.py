@@ -1,7 +1,7 @@
 """One peer's story, told by its event log. See docs/formats.md for the events."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -51,7 +51,7 @@ class History:
         self.latest: dict[str, Event] = {}  # of each kind
         self.crashes: list[int] = []  # the scheduled ones that have happened
         self.lives = 0
-        self.seconds: Counter[str] = Counter()  # wall-clock, over all its lives
+        self.seconds: dict[str, float] = defaultdict(float)  # wall-clock, over all its lives
         self.bytes: Counter[str] = Counter()
         self._clock = 0.0
         self._counted: Counter[str] = Counter()

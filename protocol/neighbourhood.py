@@ -42,7 +42,7 @@ class Neighbourhood:
     def start(self, round: int, saved: dict[str, Any] | None) -> None:
         if saved:
             self.links.restore(saved["links"])
-            self.membership.learn(map(tuple, saved["facts"]))  # type: ignore[arg-type]
+            self.membership.learn(map(tuple, saved["facts"]))
             return
         peers = set(self._spec.neighbours[self._me])
         if self._spec.exchange.repair and self._spec.joins and round == 0:

@@ -40,7 +40,7 @@ def summarize(
         "departed_accuracy": spread(peer["departed_accuracy"] for peer in peers),
         "accuracy_quartiles": _quartiles(accuracies),
         "classes": started[0].latest["ready"]["classes"] if started else [],
-        "class_recall": [(spread(recall) or {"mean": None})["mean"] for recall in recalls],
+        "class_recall": [found and found["mean"] for found in map(spread, recalls)],
         "bytes": sum(history.bytes["sent"] for history in histories.values()),
         "seconds": _seconds(finished or list(histories.values())),
         "peers": peers,

@@ -14,3 +14,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests share one cache of their own, and leave the user's alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REMNANT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

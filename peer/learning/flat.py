@@ -21,7 +21,7 @@ class FlatModel:
             module.requires_grad_(False)
             self._trained.requires_grad_(True)
         if self.built_in:
-            module.to(memory_format=self.layout)  # type: ignore[call-overload]
+            module.to(memory_format=self.layout)
         self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         stored = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
         buffers = [buffer for buffer in self._trained.buffers() if id(buffer) in stored]

@@ -23,8 +23,8 @@ class Split:
         return len(self.labels)
 
     def take(self, chosen: np.ndarray) -> "Split":
-        """The samples of a boolean mask, in their order. All of them cost no copy."""
-        return self if chosen.all() else Split(self.images[chosen], self.labels[chosen])
+        """The samples at some indices, or of a mask. A mask of all of them costs no copy."""
+        return self if chosen.dtype == bool and chosen.all() else Split(self.images[chosen], self.labels[chosen])
 
 
 @dataclass(frozen=True, eq=False)
