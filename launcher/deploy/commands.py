@@ -1,0 +1,5 @@
+"""The deployment commands."""
+
+import click
+
+COMMANDS: list[click.Command] = []
