@@ -11,6 +11,7 @@ import click
 
 from launcher.inputs.trace_command import trace
 from launcher.options import run_options
+from launcher.sweep.command import sweep
 from protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -200,4 +201,5 @@ def export(path: Path, peer: str | None, out: Path | None) -> None:
     click.echo(f"wrote the model of peer {run.spec.name(node)} to {out}")
 
 
+main.add_command(sweep)
 main.add_command(trace)

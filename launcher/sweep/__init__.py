@@ -1,0 +1,1 @@
+"""`launcher sweep`: many runs from one file."""

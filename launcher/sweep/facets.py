@@ -1,0 +1,132 @@
+"""A run's settings as one flat table of short values, by which runs are named, chosen and grouped."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import PurePath
+from typing import Any
+
+from launcher.request import SHORT_KEYS
+from protocol.churn import Schedule
+from protocol.presets import PRESETS, Tree
+from protocol.settings import Settings
+from protocol.spec import RunSpec
+from protocol.topology import FIXED, GENERATORS
+
+Facets = dict[str, str]
+_SHORT = {long: short for short, long in SHORT_KEYS.items()}
+_FIRST = ["method", "dataset", "classes", "model", "pretrained", "partition", "nodes", "degree", "topology"]
+_FIRST += ["churn", "epochs", "rounds"]
+# These say where or under which name a run happened, not what was run.
+INCIDENTAL = {"id", "version", "addresses", "names", "device", "cuda_graphs"}
+_BARE = ("method", "dataset", "classes", "model", "partition", "topology", "churn")
+# What a setting follows from, where the user does not give it.
+_FOLLOWS = {"rounds": ("epochs",), "eval_every": ("epochs", "rounds"), "topology": ("degree",)}
+
+
+def key_of(text: str) -> str:
+    key = text.strip().lower().replace("-", "_").replace(" ", "_")
+    return _SHORT.get(key, key)
+
+
+def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in tree.items():
+        found |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {key_of(prefix + key): value}
+    return found
+
+
+def shown(value: Any) -> str:
+    """A value as a user would type it, with a path cut down to its name."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(shown, value)) or "none"
+    if isinstance(value, str):
+        path = PurePath(value)
+        return value if not path.is_absolute() else path.name if ".py:" in value else path.stem
+    return f"{value:.12g}" if isinstance(value, float) else str(value).lower()
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two values mean the same, however they are spelled."""
+    return _plain(shown(a)) == _plain(shown(b))
+
+
+def _plain(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return "".join(text.casefold().split())
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def facets(spec: RunSpec) -> Facets:
+    found = flat(spec.model_dump(exclude={*INCIDENTAL, "edges", "churn"}))
+    found["degree"] = round(2 * len(spec.edges) / spec.nodes) if spec.edges and spec.hub is None else None
+    found["churn"] = _churn(spec.churn)
+    return {key: shown(found[key]) for key in dict.fromkeys([*_FIRST, *found])}
+
+
+def _churn(schedule: Schedule) -> str:
+    counts = Counter(event.kind for event in schedule.events)
+    parts = [f"{count} {kind}" for kind, count in sorted(counts.items())]
+    if random := schedule.random:
+        parts.append(f"stay {random.stay:g}" + f" rejoin {random.rejoin:g}" * (random.rejoin != 0.5))
+    return " + ".join(parts) or "none"
+
+
+@cache
+def _preset(method: str) -> Facets:
+    """What the method's name alone says."""
+    given: Tree = {**flat(Settings().model_dump()), **flat(PRESETS.get(method, {}))}
+    return {key: shown(value) for key, value in given.items() if key != "method"}
+
+
+def differing(runs: Sequence[Facets]) -> list[str]:
+    """The settings in which runs differ, less the seed and those that follow from others."""
+    keys = [key for key in runs[0] if key != "seed" and len({run.get(key) for run in runs}) > 1]
+    kept: list[str] = []
+    for key in keys:
+        having = [run for run in runs if _applies(run, key)]
+        by_method = len({run.get(key) for run in having}) < 2 or all(
+            run.get(key) == _preset(run["method"]).get(key) for run in having
+        )
+        if not by_method and not _follows(having, key, [k for k in _FOLLOWS.get(key, ()) if k in kept]):
+            kept.append(key)
+    return kept
+
+
+def _applies(run: Facets, key: str) -> bool:
+    if key == "degree":
+        return run["degree"] != "none" and run["topology"] not in FIXED
+    if key == "topology":
+        return run["degree"] != "none"
+    if key == "eval_every":  # it changes no result
+        return run["evaluation.curve_samples"] == "none"
+    return run["method"] != "centralized" or key not in ("nodes", "partition")
+
+
+def _follows(runs: Sequence[Facets], key: str, others: Sequence[str]) -> bool:
+    if not others or (key == "topology" and any(run[key] in GENERATORS for run in runs)):
+        return False
+    values = defaultdict(set)
+    for run in runs:
+        values[tuple(run[other] for other in others)].add(run[key])
+    return all(len(found) == 1 for found in values.values())
+
+
+def describe(run: Facets, keys: Sequence[str]) -> str:
+    """A short name, such as `relay, degree=3, 8 leave`."""
+    parts = [run["method"]]
+    for key in keys:
+        if key != "method" and _applies(run, key):
+            value = run.get(key, "none")
+            if key == "churn" and value == "none":
+                parts.append("no churn")
+            else:
+                parts.append(value if key in _BARE and value != "none" else f"{key}={value}")
+    return ", ".join(parts)

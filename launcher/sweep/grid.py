@@ -1,0 +1,115 @@
+"""A sweep file, expanded into one tree of settings a cell. See docs/sweeps-and-reports.md."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from launcher import request
+from launcher.inputs.files import blame
+from launcher.plan import UNLINKED
+from launcher.sweep.facets import flat, same, shown
+from protocol.errors import InputError
+from protocol.presets import PRESETS, Tree, overlay
+
+MAX_CELLS = 1000
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Wish:
+    """One cell, before it is planned."""
+
+    settings: Tree
+    label: str | None
+    choices: str  # what the grid and the case chose, for an error message
+
+
+def read_grid(path: Path) -> list[Wish]:
+    """Later layers win: the base, the grid, the case, and then each rule that applies."""
+    base = {_section(key): value for key, value in request.read_toml(path).items()}
+    with blame(path):
+        if (version := base.pop("version", VERSION)) != VERSION:
+            raise InputError(f"it has format {version}; this Remnant reads format {VERSION}")
+        common = _axes(base.pop("grid", {}), path.parent)
+        cases, rules = _tables(base, "cases") or [{}], _tables(base, "rules")
+        grids = [common | _axes(case.pop("grid", {}), path.parent) for case in cases]
+        count = sum(math.prod(map(len, grid.values())) for grid in grids)
+        if count > MAX_CELLS:
+            raise InputError(f"it has {count:,} cells, and the limit is {MAX_CELLS:,}; split it")
+        below = request.layer(base, path.parent)
+        changes = [_rule(rule, path.parent) for rule in rules]
+        return [
+            wish
+            for case, grid in zip(cases, grids, strict=True)
+            for wish in _wishes(below, grid, request.layer(case, path.parent), changes)
+        ]
+
+
+def _section(key: str) -> str:
+    return key.lower() if key.lower() in ("grid", "cases", "rules") else key
+
+
+def _tables(base: Tree, key: str) -> list[Tree]:
+    tables = base.pop(key, [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"write each of the {key} as a table of its own, under [[{key}]]")
+    return tables
+
+
+def _axes(grid: Any, folder: Path, prefix: str = "") -> dict[str, list[Tree]]:
+    """Each axis, as the layers that its values stand for."""
+    if not isinstance(grid, dict):
+        raise InputError("write the grid as a table, under [grid]")
+    axes: dict[str, list[Tree]] = {}
+    for name, values in grid.items():
+        key = prefix + name
+        if isinstance(values, dict):
+            axes |= _axes(values, folder, f"{key}.")
+        elif isinstance(values, list) and values:
+            layers = [request.layer({key: None if _is_none(value) else value}, folder) for value in values]
+            axes[request.SHORT_KEYS.get(key, key)] = layers
+        else:
+            raise InputError(f"grid: {key} needs a list of one or more values, as in {key} = [a, b]")
+    return axes
+
+
+def _is_none(value: Any) -> bool:
+    """TOML has no null."""
+    return isinstance(value, str) and value.lower() == "none"
+
+
+def _rule(rule: Tree, folder: Path) -> tuple[dict[str, list[Any]], Tree]:
+    when = rule.pop("when", None)
+    if not isinstance(when, dict) or not when:
+        raise InputError('each of the rules needs a condition, as in when = { method = ["dpsgd"] }')
+    conditions = {key: value if isinstance(value, list) else [value] for key, value in flat(when).items()}
+    return conditions, request.layer(rule, folder)
+
+
+def _wishes(
+    below: Tree, grid: dict[str, list[Tree]], case: Tree, rules: list[tuple[dict[str, list[Any]], Tree]]
+) -> Iterator[Wish]:
+    for point in itertools.product(*grid.values()):
+        settings = reduce(request.stack, [*point, case], below)
+        written = {"method": "relay", **flat(settings)}
+        for when, change in rules:
+            if all(any(same(written.get(key), value) for value in when[key]) for key in when):
+                settings = request.stack(settings, change)
+        label = settings.get("label")
+        choices = ", ".join(f"{key}={shown(value)}" for key, value in flat(overlay(*point, case)).items())
+        settings = {key: value for key, value in settings.items() if key != "label"}
+        yield Wish(settings, None if label is None else str(label), choices)
+
+
+def paired(trees: list[Tree]) -> list[Tree]:
+    """Gossip alone defaults to the full graph. Beside a method that does not, it gets that one's graph."""
+    graphs = set()
+    for tree in trees:
+        method = str(tree.get("method", "relay")).lower()
+        if "topology" not in tree and method not in (*UNLINKED, "federated"):
+            graphs.add(PRESETS.get(method, {}).get("topology"))
+    return [{"topology": "regular", **tree} for tree in trees] if len(graphs) > 1 else trees
