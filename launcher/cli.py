@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from launcher.deploy.commands import COMMANDS as DEPLOYMENT_COMMANDS
 from launcher.inputs.trace_command import trace
 from launcher.options import run_options
 from launcher.sweep.command import sweep
@@ -203,3 +204,5 @@ def export(path: Path, peer: str | None, out: Path | None) -> None:
 
 main.add_command(sweep)
 main.add_command(trace)
+for command in DEPLOYMENT_COMMANDS:
+    main.add_command(command)

@@ -22,8 +22,7 @@ def own_set(context: Context, store: Store, shard_digest: str) -> SyntheticSet:
         packed, labels = _condensed(context, store, shard_digest)
     order = np.argsort(labels, kind="stable")
     counts, shown = (tuple(np.bincount(of, minlength=classes).tolist()) for of in (shard.labels, labels))
-    joins = spec.joins.get(context.me, 0)
-    since = joins + spec.synthetic.hops if joins > 1 else 0  # by then it has reached all whom it will reach
+    since = spec.set_due(context.me)
     return SyntheticSet(context.me, since, counts, shown, packed.shape[1:], packed[order].tobytes())
 
 

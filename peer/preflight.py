@@ -57,7 +57,7 @@ def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int])
 def _check_memory(spec: RunSpec, model: FlatModel, sizes: Sizes, nodes: Sequence[int], device: str) -> None:
     computing = 0
     if device == "cpu":
-        copies = 5 + 3 * bool(spec.train.momentum)  # weights, two gradients, and two copies while mixing
+        copies = 4 + sum(map(bool, (spec.train.averaging, spec.train.drift, spec.train.prox)))
         stored = sum(tensor.nbytes for tensor in model.module.state_dict().values())
         batch = spec.train.batch_size + spec.synthetic.batch_size * (spec.synthetic.use != "off")
         computing = stored + (copies - 1) * model.values.nbytes + batch * _activation_bytes(model, sizes)
@@ -67,7 +67,9 @@ def _check_memory(spec: RunSpec, model: FlatModel, sizes: Sizes, nodes: Sequence
         if spec.exchange.strategy == "gossip":
             travelling = min(degree, MAX_INBOX) + 2 * min(degree, MAX_IN_FLIGHT)
         else:
-            travelling = 2 * bool(degree) + degree * (2 + bool(spec.train.drift))
+            travelling = 2 * bool(degree) + degree * (
+                2 + bool(spec.train.drift) + bool(spec.exchange.momentum)
+            )
         need += PROCESS_BYTES[device] + computing + travelling * sizes.model_bytes(spec)
     if need > (available := _available_memory()):
         raise InputError(

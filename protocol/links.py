@@ -90,7 +90,7 @@ class Links(dict[int, Link]):
         link.connected = False
 
     def hurry(self) -> None:
-        """The run is known to be under way, so nobody is still starting."""
+        """Give no more time to neighbours that have not started."""
         for link in self.values():
             if link.state == "expected":
                 link.state, link.deadline = "probing", None

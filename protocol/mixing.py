@@ -16,7 +16,13 @@ def uniform(degree: int, models: Mapping[int, Model]) -> dict[int, float]:
     return dict.fromkeys(models, 1 / (1 + len(models)))
 
 
-RULES: dict[str, Rule] = {"metropolis": metropolis, "uniform": uniform}
+def degree_sum(degree: int, models: Mapping[int, Model]) -> dict[int, float]:
+    """Metropolis at degree 3. On every graph its Laplacian stays under 1.5, as accelerated mixing needs."""
+    return {peer: 1.5 / max(2, degree + model.degree) for peer, model in models.items()}
+
+
+RULES: dict[str, Rule] = {"metropolis": metropolis, "uniform": uniform, "degree-sum": degree_sum}
+STEADY = ("degree-sum",)  # rules whose degrees count paused neighbours too, so that weights do not flicker
 
 
 def by_samples(models: Mapping[int, Model]) -> dict[int, float]:

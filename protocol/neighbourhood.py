@@ -45,8 +45,11 @@ class Neighbourhood:
             self.membership.learn(map(tuple, saved["facts"]))
             return
         peers = set(self._spec.neighbours[self._me])
-        if self._spec.exchange.repair and self._spec.joins and round == 0:
-            peers |= self.membership.bridges(round, every_region=True)
+        if self._spec.exchange.repair and self._spec.joins:
+            # Whoever starts while some members are still to come is linked around them.
+            for start in {0, *map(self._spec.first_round, self._spec.joins)} - set(range(round)):
+                ring = self.membership.bridges(start, every_region=True)
+                peers |= {peer for peer in ring if start in (round, self._spec.first_round(peer))}
         for peer in sorted(peers):
             since = max(round, self._spec.first_round(peer))
             away = {since} if self._spec.joins.get(peer, 0) > since else set()
@@ -156,6 +159,7 @@ class Neighbourhood:
             self._lose(peer, "it failed", round)
             return
         self.membership.observe(peer, m.LEFT)
+        self.membership.learn(farewell.facts)
         self.links.close(peer)
         if self._spec.exchange.repair and not self._farewell:
             for other in farewell.links:
@@ -195,7 +199,9 @@ class Neighbourhood:
         new_links = handover(self._spec, degrees) if hands_over else {}
         self._farewell = m.Churned(round, reason)
         for peer, link in self.links.items():
-            farewell = m.Churned(round, reason, links=tuple(new_links.get(peer, ())))
+            farewell = m.Churned(
+                round, reason, facts=self.membership.facts, links=tuple(new_links.get(peer, ()))
+            )
             if peer in alive and (link.connected or not link.closed):
                 self._unheard[peer] = farewell
             self.links.send(peer, farewell)

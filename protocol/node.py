@@ -133,14 +133,17 @@ class Node:
     def _prepare(self) -> bool:
         if self._stopping.holds(self.round) and self._stopping.agreed:
             return self._close("interrupted")
-        awaited = self._links.awaited(self.round).values()
-        if self._rejoining and any(link.round > self.round for link in awaited):
+        awaited = self._links.awaited(self.round)
+        under_way = self._rejoining and any(link.round > self.round for link in awaited.values())
+        if under_way or self._stop_asked:
             self._links.hurry()
         spread = self._around.spread
-        if not self._ready or any(link.state != "alive" for link in awaited):
+        if not self._ready or (spread and not spread.settled):
             return False
-        if spread and not spread.settled:
-            return False
+        for peer, link in awaited.items():
+            early = not self._saved and link.round < self.round > self._spec.first_round(peer)
+            if link.state != "alive" or early:  # a late member waits for those who came before it
+                return False
         self._out.log("training", round=self.round, neighbours=list(self._links.alive(self.round)))
         self._phase = "boundary"
         return True
@@ -236,7 +239,7 @@ class Node:
 
     def _follow_stop(self) -> None:
         if self._stop_asked or self._around.stop_heard:
-            proposals = [link.stop for link in self._links.alive(self.round).values()]
+            proposals = [link.stop for link in self._links.awaited(self.round).values()]
             not_begun = self.round + (self._phase in ("round", "departing"))
             if self._spec.exchange.strategy == "gossip":  # nothing to line up: each stops where it is
                 proposals = [(not_begun, self._spec.members)]

@@ -22,17 +22,17 @@ class Rounds(Strategy):
         self._sent: dict[int, Model | Churned] = {}  # the last two rounds, for neighbours that reconnect
         self._streaks: dict[int, dict[int, int]] = {}
         self._partners: tuple[int, ...] = ()
+        self._degree = 0
         self._loss: float | None = None
 
     def open(self, turn: Turn) -> None:
         self.turn = turn
         self._loss = None
         self._inbox = {round: held for round, held in self._inbox.items() if round >= turn.round}
-        self._partners = tuple(
-            peer
-            for peer, link in self.links.awaited(turn.round).items()
-            if link.mixes_from <= turn.round and turn.round not in link.away
-        )
+        awaited = self.links.awaited(turn.round)
+        self._partners = tuple(peer for peer, link in awaited.items() if link.mixes_from <= turn.round)
+        steady = self.spec.exchange.mixing in mixing.STEADY
+        self._degree = sum(steady or turn.round not in awaited[peer].away for peer in self._partners)
         self._begin()
 
     def _begin(self) -> None:
@@ -48,7 +48,7 @@ class Rounds(Strategy):
         if result.payload is None:
             self._share(Churned(turn.round, "new link", turn.away_next, turn.facts))
             return
-        degree, samples = len(self._partners), self.worker.samples
+        degree, samples = self._degree, self.worker.samples
         self._share(
             Model(turn.round, turn.away_next, degree, samples, facts=turn.facts, payload=result.payload)
         )
@@ -134,7 +134,7 @@ class Rounds(Strategy):
         if isinstance(self._sent[self.turn.round], Churned):
             models = {}  # the neighbours got no model, so mixing would be one-sided
         parts = []
-        for peer, weight in mixing.RULES[self.spec.exchange.mixing](len(self._partners), models).items():
+        for peer, weight in mixing.RULES[self.spec.exchange.mixing](self._degree, models).items():
             link, model = self.links[peer], models[peer]
             restart = link.streak != model.streak
             link.streak = 1 if restart else link.streak + 1

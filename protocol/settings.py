@@ -43,7 +43,8 @@ class Train(Strict):
     decay: Share = 0  # the last share of the run, over which the rate falls to zero
     clip: Weight = 0
     weight_decay: Weight = 0
-    momentum: float = Field(default=0, ge=0, lt=1)  # quasi-global
+    centre: bool = False  # the gradients
+    averaging: Share = 0  # how fast the model follows the iterate that is stepped and mixed; 0: it is that
     drift: Share = 0  # gain of the drift correction on each edge
     prox: Weight = 0  # FedProx's mu
     balance: bool = False
@@ -70,7 +71,9 @@ class Synthetic(Strict):
 
 class Exchange(Strict):
     strategy: Literal["rounds", "federated", "gossip"] = "rounds"
-    mixing: Literal["metropolis", "uniform"] = "metropolis"
+    mixing: Literal["metropolis", "uniform", "degree-sum"] = "metropolis"
+    gain: float = Field(default=1, gt=0, le=2)  # of every mixing step
+    momentum: float = Field(default=0, ge=0, lt=1)  # of the mixing steps on each link
     repair: bool = False
     catch_up: int | None = Field(default=None, ge=1)  # take neighbours' models after so long a pause
     every: int = Field(default=1, ge=1)  # gossip: steps between two exchanges
@@ -110,10 +113,11 @@ class Settings(Strict):
 
     @model_validator(mode="after")
     def _settings_fit_together(self) -> Self:
-        if self.train.drift and (self.exchange.strategy, self.exchange.mixing) != ("rounds", "metropolis"):
-            raise ValueError("train.drift needs synchronous rounds with Metropolis mixing; set train.drift=0")
-        if self.train.momentum and self.exchange.strategy != "rounds":
-            raise ValueError("train.momentum needs synchronous rounds; set train.momentum=0")
+        in_step = (self.train.drift, self.train.averaging, self.exchange.momentum, self.exchange.gain != 1)
+        if any(in_step) and self.exchange.strategy != "rounds":
+            raise ValueError(
+                "train.drift, train.averaging, exchange.momentum and exchange.gain need synchronous rounds"
+            )
         if self.exchange.repair and self.exchange.strategy == "federated":
             raise ValueError("exchange.repair does not go with a federated run, whose graph is a star")
         if self.synthetic.source == "real" and self.data.folders:

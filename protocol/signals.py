@@ -75,7 +75,7 @@ class Train:
     round: int
     steps: int
     share: bool = True  # whether `Trained` should carry the model
-    partners: tuple[int, ...] = ()  # the neighbours expected to mix in this round
+    partners: tuple[int, ...] = ()  # the neighbours that it mixes with, paused ones too
     gone: frozenset[int] = frozenset()  # the members known to be gone
 
 

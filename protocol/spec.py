@@ -101,6 +101,10 @@ class RunSpec(Settings):
         """A late member starts one round early, in which it only takes its neighbours' models."""
         return max(0, self.joins.get(node, 0) - 1)
 
+    def set_due(self, node: int) -> int:
+        """The round from which a member's set is trained on. By then it has gone as far as it will."""
+        return self.joins[node] + self.synthetic.hops if self.first_round(node) else 0
+
     @cached_property
     def spans_machines(self) -> bool:
         return not all(address.is_loopback for address in self.addresses)

@@ -24,6 +24,7 @@ class Spread:
         self._pulls: dict[int, tuple[int, Offer]] = {}  # origin: (from whom, on what offer)
         self._spoiled: set[tuple[int, int]] = set()
         self._level = -1
+        self._late = False
         self._news = False  # this peer's catalog has changed
         self._stirred = False  # something happened that may allow a pull
 
@@ -42,6 +43,7 @@ class Spread:
             self._out.append(Keep(own, 0))
             self._hold(own, 0)
         self._level = 0
+        self._late = own.since > 0
 
     def greet(self, peer: int) -> None:
         """Messages to or from `peer` may have been lost."""
@@ -78,8 +80,6 @@ class Spread:
         if not self._stirred or self._level < 0:
             return
         self._stirred = False
-        if self.settled:
-            self._pull(sorted(self._catalogs), self._limit)
         awaited = list(self._links.awaited(round))
         while not self.settled and all(self._has_settled(peer) for peer in awaited):
             self._pull(awaited, self._level + 1)
@@ -87,6 +87,8 @@ class Spread:
                 break
             self._level += 1
             self._news = True
+        if self.settled:
+            self._pull(sorted(self._catalogs), self._limit)
         if self._news and (self.settled or not self._pulls):
             self._news = False
             catalog = self._catalog()
@@ -109,7 +111,7 @@ class Spread:
             for offer in self._catalogs[peer].offers
             if offer[1] < reach and offer[0] not in self._held
             # A new link is no shortcut for the founders' sets: when they came would be a matter of timing.
-            if not self.settled or offer[3] or self._links[peer].mixes_from == 0
+            if not self.settled or offer[3] or self._late or self._links[peer].mixes_from == 0
         ]
         room = self._room - sum(offer[2] for _, offer in self._pulls.values())
         wants: dict[int, list[int]] = {}

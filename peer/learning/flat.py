@@ -31,8 +31,13 @@ class FlatModel:
         for tensor, view in zip(shared, self._views(self.values, shared), strict=True):
             tensor.data = view.copy_(tensor.data)
         self.weights = self.values[: sum(parameter.numel() for parameter in self.parameters)]
+        self.statistics = self.values[len(self.weights) :]
         self.gradient = torch.zeros_like(self.weights)
-        self._gradients = self._views(self.gradient, self.parameters)
+        self.gradients = self._views(self.gradient, self.parameters)
+        linear = any(isinstance(layer, nn.Linear) for layer in module.modules())
+        head = {id(parameter) for parameter in models.head(module).parameters()} if linear else set()
+        pairs = zip(self.parameters, self.gradients, strict=True)
+        self.head_gradients = [gradient for parameter, gradient in pairs if id(parameter) in head]
         self.train()
 
     def _views(self, flat: Tensor, tensors: list[Tensor] | list[nn.Parameter]) -> list[Tensor]:
@@ -56,7 +61,7 @@ class FlatModel:
 
     def backward(self, loss: Tensor) -> None:
         found = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, found)
+        torch._foreach_copy_(self.gradients, found)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         return state_arrays(self.module)

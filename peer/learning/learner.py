@@ -13,7 +13,7 @@ from peer.learning.datasets import Split
 from peer.learning.flat import FlatModel
 from peer.learning.graphs import captured
 from peer.learning.objectives import Objective
-from peer.learning.optimizer import Optimizer
+from peer.learning.optimizer import Optimizer, Pull
 from protocol.settings import Settings
 
 STEPS_A_DRAW = 1024
@@ -41,7 +41,7 @@ class Learner:
         self._device = model.values.device.type
         self._random = np.random.default_rng([settings.seed, me])
         self._objective = Objective(settings, model.module, classes, self._device)
-        self._optimizer = Optimizer(settings.train, model)
+        self._optimizer = Optimizer(settings, model)
         self._sets: dict[int, Split] = {}
         self._counts = {me: np.bincount(shard.labels, minlength=classes)}
         self._gone: Collection[int] | None = None
@@ -49,6 +49,7 @@ class Learner:
         self._order = np.empty(0, np.int64)
         self._run_step: Callable[[], None] | None = None
         self._loss = torch.zeros((), device=self._device)
+        self._sent = model.values
         self._wire = getattr(torch, settings.model.wire)
 
     def add_set(self, origin: int, images: Split, counts: Sequence[int]) -> None:
@@ -76,7 +77,9 @@ class Learner:
             self._streams.append(Stream(pool, synthetic.batch_size, jitter, self._device, by_class=True))
         self._plan = torch.zeros(sum(stream.size for stream in self._streams), 7, device=self._device)
         if self._device == "cuda" and self._settings.cuda_graphs and self.model.built_in:
-            return captured(self._step, [self.model.values, self._loss, *self.model.counters])
+            return captured(
+                self._step, [self.model.values, self._optimizer.iterate, self._loss, *self.model.counters]
+            )
         return self._step
 
     def train(self, round: int, steps: int, partners: Sequence[int], gone: Collection[int]) -> float | None:
@@ -122,8 +125,10 @@ class Learner:
 
     def share(self) -> memoryview:
         """A copy of the model as it travels."""
-        values = self.model.values
-        copy = torch.empty(len(values), dtype=self._wire, pin_memory=values.is_cuda).copy_(values).numpy()
+        values = self._sent = torch.cat([self._optimizer.iterate, self.model.statistics]).to(self._wire)
+        if values.is_cuda:
+            values = torch.empty_like(values, device="cpu", pin_memory=True).copy_(values)
+        copy = values.numpy()
         if not np.isfinite(copy).all():
             raise FloatingPointError(
                 f"the model became non-finite as {self._settings.model.wire}; lower --lr"
@@ -131,20 +136,20 @@ class Learner:
         return copy.data.cast("B")
 
     def mix(self, others: Sequence[Other]) -> None:
-        """Move towards each of the others by its weight. They are summed in the order given."""
-        values = self.model.values
-        sent = values.to(self._wire, copy=True).float()  # as the others saw it, so that the moves cancel
-        for other in others:
-            gap = self._received(other.payload).sub_(sent)
-            values.add_(gap, alpha=other.weight)
-            self._optimizer.pulled(other.peer, gap, other.weight, other.restart)
-        self._optimizer.end()
+        """Move towards each of the others by its weight. They are summed in the order given.
+
+        In synchronous rounds the gaps are to the model as it was shared, so both ends' moves cancel.
+        """
+        own = self._sent if self._settings.exchange.strategy == "rounds" else self.model.values
+        pulls = (Pull(o.peer, o.weight, self._received(o.payload).sub_(own), o.restart) for o in others)
+        self._optimizer.mix(pulls, sum(other.weight for other in others))
 
     def become(self, others: Sequence[Other]) -> None:
         """Replace the model by the others' weighted sum."""
         self.model.values.zero_()
         for other in others:
             self.model.values.add_(self._received(other.payload), alpha=other.weight)
+        self._optimizer.iterate.copy_(self.model.weights)
 
     def _received(self, payload: Any) -> Tensor:
         return self._upload(np.frombuffer(payload, self._settings.model.wire)).float()
@@ -159,9 +164,9 @@ class Learner:
     def snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """All that the rest of the run depends on, but for the sets: as arrays, and as plain data."""
         arrays = {f"model.{name}": array for name, array in self.model.state_dict().items()}
-        arrays |= {f"optimizer.{name}": term.cpu().numpy() for name, term in self._optimizer.state.items()}
+        arrays |= {f"optimizer.{name}": term.cpu().numpy() for name, term in self._optimizer.terms.items()}
         arrays["order"] = self._streams[0].order if self._streams else self._order
-        return arrays, {"random": self._random.bit_generator.state}
+        return arrays, {"random": self._random.bit_generator.state, "mixed_in": self._optimizer.mixed_in}
 
     def restore(self, arrays: dict[str, np.ndarray], state: dict[str, Any]) -> None:
         def section(prefix: str) -> dict[str, Tensor]:
@@ -172,7 +177,7 @@ class Learner:
             }
 
         self.model.module.load_state_dict(section("model."))
-        self._optimizer.state = section("optimizer.")
+        self._optimizer.restore(section("optimizer."), state["mixed_in"])
         self._order = arrays["order"]
         self._random.bit_generator.state = state["random"]
 

@@ -1,15 +1,31 @@
-"""SGD on a flat model, with the corrections that keep peers with unlike data together."""
+"""SGD and mixing on a flat model, with the corrections that keep peers with unlike data together.
 
-from collections.abc import Sequence
+Steps and mixing move the `iterate`, and that is what neighbours see. With `train.averaging`, the model
+is a running average of it: gradients are then taken where peers already agree, while the iterate is free
+to overshoot. docs/methods.md gives the formulas.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from peer.learning.flat import FlatModel
-from protocol.settings import Train
+from protocol.settings import Settings, Train
 
-MOMENTUM_MEMORY = 0.9
 LOWEST_DRIFT_RATE = 0.3  # of the peak rate; dividing by less would blow the drift terms up
+KERNEL_CENTRING = 0.7  # how much of each kernel's mean is taken out of its gradient
+HEAD_RATE = 0.5
+
+
+class Pull(NamedTuple):
+    """What one link does in a round. At its other end, the gap is just the opposite."""
+
+    peer: int
+    weight: float
+    gap: Tensor  # the neighbour's values less this peer's
+    restart: bool  # the two ends disagree on the link's past
 
 
 def rate_at(settings: Train, round: int) -> float:
@@ -19,58 +35,80 @@ def rate_at(settings: Train, round: int) -> float:
 
 
 class Optimizer:
-    def __init__(self, settings: Train, model: FlatModel) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, model: FlatModel) -> None:
+        self._train = train = settings.train
+        self._exchange = settings.exchange
         self._model = model
         self._rate = torch.zeros((), device=model.weights.device)
-        self._distance = 0.0  # the rate times the steps of this round
-        self._steps = 0
-        corrects = settings.momentum or settings.drift
-        self._correction = torch.zeros_like(model.weights) if corrects else None
-        self._origin = torch.zeros_like(model.weights) if settings.momentum or settings.prox else None
-        self.state: dict[str, Tensor] = {}  # the momentum, and a drift term for each neighbour
+        self._round = 0
+        self._distance = 1.0  # how far a unit gradient moves the iterate in this round
+        self._drift = torch.zeros_like(model.weights) if train.drift else None
+        self._origin = torch.zeros_like(model.weights) if train.prox else None
+        self.iterate = model.weights.clone() if train.averaging else model.weights
+        self.terms: dict[str, Tensor] = {"iterate": self.iterate} if train.averaging else {}
+        self.mixed_in: dict[str, int] = {}  # the last round in which each link counted
 
     def begin(self, round: int, steps: int, partners: Sequence[int]) -> None:
-        rate = rate_at(self._settings, round)
+        rate = rate_at(self._train, round)
         self._rate.fill_(rate)
-        self._steps = steps
-        self._distance = rate * steps
+        self._round = round
+        self._distance = steps * max(rate, LOWEST_DRIFT_RATE * self._train.lr)
         if self._origin is not None:
             self._origin.copy_(self._model.weights)
-        if self._correction is not None:
-            torch.mul(self._term("momentum"), self._settings.momentum, out=self._correction)
-            for peer in partners if self._settings.drift else ():
-                self._correction.sub_(self._term(f"drift.{peer}"))
+        if self._drift is not None:
+            self._drift.zero_()
+            for peer in partners:
+                self._drift.add_(self._term(f"drift.{peer}"))
 
     def step(self) -> None:
-        settings, weights, gradient = self._settings, self._model.weights, self._model.gradient
-        if settings.clip:
-            gradient.mul_((settings.clip / gradient.norm()).clamp_(max=1))
-        if settings.weight_decay:
-            gradient.add_(weights, alpha=settings.weight_decay)
-        if settings.prox and self._origin is not None:
-            gradient.add_(weights - self._origin, alpha=settings.prox)
-        if self._correction is not None:
-            gradient.add_(self._correction)
-        weights.addcmul_(gradient, self._rate, value=-1)
+        train, weights, gradient = self._train, self._model.weights, self._model.gradient
+        if train.centre:
+            self._centre()
+        if train.clip:
+            gradient.mul_((train.clip / gradient.norm()).clamp_(max=1))
+        if train.weight_decay:
+            gradient.add_(weights, alpha=train.weight_decay)
+        if self._origin is not None:
+            gradient.add_(weights - self._origin, alpha=train.prox)
+        if self._drift is not None:
+            gradient.sub_(self._drift)
+        self.iterate.addcmul_(gradient, self._rate, value=-1)
 
-    def pulled(self, peer: int, gap: Tensor, weight: float, restart: bool) -> None:
-        """Mixing moves this model by `weight * gap`, and the neighbour's by just the opposite."""
-        settings = self._settings
-        if settings.drift:
-            term = self._term(f"drift.{peer}")
-            if restart:
-                term.zero_()
-            distance = max(self._distance, LOWEST_DRIFT_RATE * settings.lr * self._steps)
-            term.add_(gap[: len(term)], alpha=settings.drift * weight / distance)
+    def _centre(self) -> None:
+        """Damp the few steep directions, in which peers with unlike classes disagree the most."""
+        for gradient in self._model.gradients:
+            if gradient.dim() == 4 and gradient[0, 0].numel() > 1:
+                gradient.sub_(gradient.mean((2, 3), keepdim=True), alpha=KERNEL_CENTRING)
+            if gradient.dim() > 1 and gradient[0].numel() > 1:
+                gradient.sub_(gradient.mean(tuple(range(1, gradient.dim())), keepdim=True))
+        for gradient in self._model.head_gradients:
+            gradient.mul_(HEAD_RATE)
 
-    def end(self) -> None:
-        """Quasi-global momentum follows the whole round's movement, mixing included."""
-        if self._settings.momentum and self._origin is not None:
-            moved = self._origin.sub_(self._model.weights).div_(self._distance)
-            self._term("momentum").lerp_(moved, 1 - MOMENTUM_MEMORY)
+    def mix(self, pulls: Iterable[Pull], total_weight: float) -> None:
+        """Close the round."""
+        exchange, statistics = self._exchange, self._model.statistics
+        for peer, weight, whole_gap, restart in pulls:
+            gap = whole_gap[: len(self.iterate)]
+            # Running statistics take a plain mean, since overshooting could make a variance negative.
+            statistics.add_(whole_gap[len(gap) :], alpha=weight / max(1, total_weight))
+            if self._train.drift:
+                drift = self._term(f"drift.{peer}", keep=not restart)
+                drift.add_(gap, alpha=self._train.drift * weight / self._distance)
+            if exchange.momentum:
+                unbroken = not restart and self.mixed_in.get(str(peer)) == self._round - 1
+                self.mixed_in[str(peer)] = self._round
+                speed = self._term(f"speed.{peer}", keep=unbroken)
+                gap = torch.add(gap, speed, alpha=exchange.momentum, out=speed)
+            self.iterate.add_(gap, alpha=exchange.gain * weight)
+        if self._train.averaging:
+            self._model.weights.lerp_(self.iterate, self._train.averaging)
 
-    def _term(self, name: str) -> Tensor:
-        if name not in self.state:
-            self.state[name] = torch.zeros_like(self._model.weights)
-        return self.state[name]
+    def _term(self, name: str, keep: bool = True) -> Tensor:
+        if name not in self.terms or not keep:
+            self.terms[name] = torch.zeros_like(self.iterate)
+        return self.terms[name]
+
+    def restore(self, terms: dict[str, Tensor], mixed_in: dict[str, int]) -> None:
+        if "iterate" in terms:
+            terms["iterate"] = self.iterate.copy_(terms["iterate"])
+        self.terms, self.mixed_in = terms, mixed_in

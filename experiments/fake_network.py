@@ -1,0 +1,220 @@
+"""The real state machines over a simulated network and clock, with one number for a model.
+
+The tests and the 10,000-peer study share it. Training moves a peer's number towards its own target.
+"""
+
+import heapq
+import itertools
+import json
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from protocol import signals as s
+from protocol.messages import Message, SyntheticSet
+from protocol.node import Node
+from protocol.spec import RunSpec, Sizes
+
+SIZES = Sizes(shape=(1, 8, 8), classes=("a", "b"), values=1)
+
+
+def train(value: float, node: int, round: int) -> float:
+    return value + 0.1 * (node + (round % 3) - value)
+
+
+@dataclass
+class Process:
+    """One life of a peer."""
+
+    node: Node
+    value: float = 0.0
+    trained: int = 0  # rounds
+    running: bool = True
+    frozen_until: float = 0.0
+    busy_until: float = 0.0
+    dials: Counter[int] = field(default_factory=Counter)
+    connections: dict[int, "Process"] = field(default_factory=dict)
+    arrivals: dict[int, float] = field(default_factory=dict)  # of the last message to each peer
+
+
+class FakeNetwork:
+    def __init__(self, spec: RunSpec, seed: int = 0, delay: float = 0.02, images: int = 1) -> None:
+        """Each message and job takes up to `delay` seconds, as drawn from `seed`."""
+        self.spec = spec
+        self.now = 0.0
+        self.processes: dict[int, Process] = {}
+        self.endings: dict[int, s.Exit | s.Crash] = {}
+        self.logs: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self.checkpoints: dict[int, tuple[float, str]] = {}
+        self.sets: dict[int, dict[int, tuple[SyntheticSet, int]]] = defaultdict(dict)
+        self.used: dict[int, dict[int, int]] = defaultdict(dict)  # origin: rounds trained without it
+        self.slowness: dict[int, float] = {}
+        self.on_send: Callable[[int, Message], None] = lambda sender, message: None
+        self._random = random.Random(seed)
+        self._delay = delay
+        self._images = images
+        self._crashed_at: dict[int, int] = {}
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+
+    def at(self, when: float, do: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (when, next(self._order), do))
+
+    def _wait(self) -> float:
+        return self._random.uniform(0, self._delay)
+
+    def run(self, seconds: float = 600) -> "FakeNetwork":
+        """Start every peer, from its checkpoint if it has one, and go on until none is running."""
+        for me in range(self.spec.members):
+            ending = self.endings.get(me)
+            if ending is None or (isinstance(ending, s.Exit) and ending.state == "interrupted"):
+                self.at(self.now + self._wait(), partial(self.start, me))
+        deadline = self.now + seconds
+        while self._agenda:
+            self.now, _, do = heapq.heappop(self._agenda)
+            if self.now > deadline:
+                stuck = {me: process.node.round for me, process in self.processes.items() if process.running}
+                raise TimeoutError(f"peers hang at these rounds: {stuck}")
+            do()
+        return self
+
+    def start(self, me: int, rejoining: bool = False) -> None:
+        value, state = self.checkpoints.get(me, (0.0, "null"))
+        stored = list(self.sets[me].values())
+        crashed_at = self._crashed_at.get(me, -1)
+        node = Node(
+            self.spec,
+            SIZES,
+            me,
+            saved=json.loads(state),
+            sets=stored,
+            rejoining=rejoining,
+            crashed_at=crashed_at,
+        )
+        process = self.processes[me] = Process(node, value)
+        self.endings.pop(me, None)
+        own = SyntheticSet(me, self.spec.set_due(me), (me, 1), (self._images, 0), SIZES.shape)
+        ready = s.Ready(samples=0 if me == self.spec.hub else 1 + me, steps=2, own=own)
+        self._tick(me, process)
+        self.at(self.now + self._wait(), partial(self.tell, me, ready, process))
+
+    def kill(self, me: int, restart_after: float | None = None) -> bool:
+        """Whether there was a process to kill."""
+        process = self.processes.get(me)
+        if process is None or not process.running:
+            return False
+        self._end(me, s.Crash(process.node.round))
+        if restart_after is not None:
+            self.at(self.now + restart_after, partial(self.start, me, rejoining=True))
+        return True
+
+    def freeze(self, me: int, seconds: float) -> None:
+        self.processes[me].frozen_until = self.now + seconds
+
+    def events(self, me: int, kind: str) -> list[dict[str, Any]]:
+        return [event for event in self.logs[me] if event["event"] == kind]
+
+    def finished(self) -> dict[int, float]:
+        return {
+            me: self.processes[me].value
+            for me, ending in sorted(self.endings.items())
+            if isinstance(ending, s.Exit) and ending.state == "finished"
+        }
+
+    def _tick(self, me: int, process: Process) -> None:
+        if process.running:
+            if self.now >= process.frozen_until:
+                self.tell(me, s.Tick(), process)
+            self.at(self.now + 0.2, partial(self._tick, me, process))
+
+    def tell(self, me: int, event: s.Input, process: Process | None = None) -> None:
+        process = process or self.processes[me]
+        if process.running and self.now < process.frozen_until:
+            self.at(process.frozen_until, partial(self.tell, me, event, process))
+        elif process.running:
+            for action in process.node.handle(event, self.now):
+                self._carry_out(me, process, action)
+
+    def _carry_out(self, me: int, process: Process, action: s.Action) -> None:
+        match action:
+            case s.Send(peer, message):
+                self.on_send(me, message)
+                if peer in process.connections:
+                    when = process.arrivals[peer] = max(
+                        process.arrivals.get(peer, 0), self.now + self._wait()
+                    )
+                    self.at(
+                        when, partial(self.tell, peer, s.Received(me, message), process.connections[peer])
+                    )
+            case s.Dial(peer) | s.HangUp(peer):
+                process.connections.pop(peer, None)
+                process.dials[peer] += 1
+                if isinstance(action, s.Dial):
+                    self.at(
+                        self.now + self._wait(),
+                        partial(self._connect, me, process, peer, process.dials[peer]),
+                    )
+            case s.Log(event, fields):
+                self.logs[me].append({"event": event, "time": self.now, **fields})
+            case s.Keep(kept, hops):
+                self.sets[me][kept.origin] = (kept, hops)
+            case s.Exit():
+                self._end(me, action)
+            case s.Crash(round):
+                self._crashed_at[me] = round
+                event = next(e for e in self.spec.churn.events if (e.node, e.round) == (me, round))
+                self.kill(me, event.restart_after)
+            case _:
+                self._work(me, process, action)
+
+    def _work(self, me: int, process: Process, job: s.Job) -> None:
+        result: s.Input | None = None
+        match job:
+            case s.Train():
+                process.value = train(process.value, me, job.round) if job.steps else process.value
+                process.trained += 1
+                result = s.Trained(0.0, process.value if job.share else None)
+            case s.Merge(replace=True):
+                process.value = sum(part.weight * part.payload for part in job.parts)
+            case s.Merge():
+                process.value += sum(part.weight * (part.payload - process.value) for part in job.parts)
+            case s.Use():
+                self.used[me] = {held.origin: process.trained for held in job.sets} | self.used[me]
+            case s.Checkpoint():
+                self.checkpoints[me] = (process.value, json.dumps(job.state))
+            case s.Conclude():
+                result = s.Concluded()
+        if result:
+            process.busy_until = max(process.busy_until, self.now) + self._wait() * self.slowness.get(me, 1)
+            self.at(process.busy_until, partial(self.tell, me, result, process))
+
+    def _connect(self, me: int, process: Process, peer: int, dial: int) -> None:
+        if not process.running or process.dials[peer] != dial:
+            return
+        other = self.processes.get(peer)
+        if other and other.running and self.now >= other.frozen_until:
+            process.connections[peer] = other
+            self.tell(me, s.Connected(peer), process)
+            return
+        if not other or not other.running:
+            self.tell(me, s.Disconnected(peer), process)
+        self.at(self.now + 0.25, partial(self._connect, me, process, peer, dial))
+
+    def _end(self, me: int, ending: s.Exit | s.Crash) -> None:
+        ended = self.processes[me]
+        ended.running = False
+        self.endings[me] = ending
+        for other in {*ended.dials, *self.spec.neighbours[me]}:
+            if other in self.processes:
+                self.at(
+                    self.now + self._wait(), partial(self._hang_up, other, self.processes[other], me, ended)
+                )
+
+    def _hang_up(self, me: int, process: Process, peer: int, ended: Process) -> None:
+        if process.connections.get(peer) is ended:
+            del process.connections[peer]
+            self.tell(me, s.Disconnected(peer), process)
+            self.at(self.now + 0.02, partial(self._connect, me, process, peer, process.dials[peer]))
