@@ -8,7 +8,7 @@ import random
 from typing import Any
 
 from protocol import mixing
-from protocol.messages import Ack, Churned, Model
+from protocol.messages import MAX_COUNT, Ack, Churned, Model
 from protocol.signals import Merge, Part, Train, Trained
 from protocol.strategy import Strategy, Turn
 
@@ -91,7 +91,7 @@ class Gossip(Strategy):
         if self._steps_left or (merged and not turn.idle and not self._trains and not self.all_passed()):
             steps = min(self._steps_left, self.spec.exchange.every)
             self._steps_left -= steps
-            self.age += steps
+            self.age = min(self.age + steps, MAX_COUNT)
             self._busy = True
             self.out.append(Train(turn.round, steps, bool(self._targets()), gone=self.membership.gone))
             return None

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import pairwise
 
-from protocol.messages import LEFT, LOST, PRESENT, Fact
+from protocol.messages import LEFT, LOST, MAX_COUNT, PRESENT, Fact
 from protocol.spec import RunSpec
 
 HORIZON = 256  # a peer keeps news of its nearest members only, so its state does not grow with the network
@@ -44,7 +44,7 @@ class Membership:
                 self._set(node, version, state)
 
     def _set(self, node: int, version: int, state: int) -> None:
-        self._known[node] = (version, state)
+        self._known[node] = (min(version, MAX_COUNT), state)
         self.facts = tuple((node, *news) for node, news in sorted(self._known.items()))  # type: ignore[misc]
         self.gone = frozenset(node for node, _, state in self.facts if state != PRESENT)
 

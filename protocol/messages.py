@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-Count = Annotated[int, Field(ge=0, lt=2**48)]
+MAX_COUNT = 2**48 - 1  # a count taken over from a neighbour stops here, or others would refuse it
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Round = Annotated[int, Field(ge=-1, lt=2**31)]
 Payload = Any  # a buffer of raw tensor bytes; it travels as a frame of its own
 
