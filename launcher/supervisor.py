@@ -23,6 +23,7 @@ from launcher.runs import Run
 from protocol.errors import InputError
 from protocol.layout import RunFolder
 from protocol.spec import Address, RunSpec
+from protocol.summary import EXIT_STATUS
 
 MAX_LOCAL_PEERS = 1000
 PORTS = range(15_000, 32_000)  # below the ephemeral range, where a retried connection could meet itself
@@ -65,15 +66,23 @@ def _reserve_ports(count: int) -> list[socket.socket]:
     raise InputError(f"there are not {count} free ports between {PORTS.start} and {PORTS.stop}")
 
 
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_suffix(".partial")
+    try:
+        draft.write_text(text)
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(f"cannot write {path}: {error.strerror}") from None
+
+
 class Job:
     """A run whose host this process started."""
 
     def __init__(self, folder: RunFolder, spec: RunSpec, resume: bool, launched: float) -> None:
         ports = _reserve_ports(spec.members)
         addresses = tuple(Address(port=holder.getsockname()[1]) for holder in ports)
-        draft = folder.spec.with_suffix(".partial")
-        draft.write_text(spec.model_copy(update={"addresses": addresses}).to_json())
-        draft.replace(folder.spec)
+        _replace(folder.spec, spec.model_copy(update={"addresses": addresses}).to_json())
         self.run = Run(folder.path)
         self._lives = self._count_lives()
         self._is_new = not resume
@@ -145,15 +154,18 @@ class Job:
         if written:
             summary: dict[str, Any] = json.loads(folder.summary.read_text())
             return summary
-        if status in (1, 2):
+        summary = self.run.summary()
+        if status > 0 and status != EXIT_STATUS["interrupted"]:
             output = folder.host_log.read_bytes()[self._log_from :].decode(errors="replace")
             if status == 2 and self._is_new and not self.started:
                 shutil.rmtree(folder.path)
-            raise children.failure(status, output)
-        summary = self.run.summary()
-        if self._stops:
+            failure = children.failure(status, output or f"cannot write in {folder.path}: is the disk full?")
+            if not self.started:
+                raise failure
+            summary |= {"state": "failed", "error": str(failure)}
+        elif self._stops:
             summary |= {"state": "interrupted", "error": None}
-        folder.summary.write_text(json.dumps(summary, indent=2) + "\n")
+        _replace(folder.summary, json.dumps(summary, indent=2) + "\n")
         return summary
 
 

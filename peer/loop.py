@@ -1,10 +1,13 @@
 """One peer's process: it feeds the node its inputs, and carries out its actions."""
 
+import contextlib
 import fcntl
 import os
 import queue
 import signal
 import time
+import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -15,10 +18,12 @@ from peer.transport import Transport
 from peer.worker import Worker
 from protocol import signals as s
 from protocol.node import Node
+from protocol.resume import kept_checkpoints
 from protocol.spec import FORMAT
 from protocol.wire import Codec
 
 TICK = 0.2  # seconds
+MAX_COMPLAINTS = 100  # log lines a minute about one sender, so that nobody can fill the disk with them
 
 
 @dataclass(frozen=True)
@@ -36,13 +41,16 @@ class Loop:
         self._context = context
         self._birth = birth
         self._progress = progress
-        self._store = Store(context.run.peer(context.me))
+        kept = kept_checkpoints(context.spec, context.me, context.sizes.checkpoint_every(context.spec))
+        self._store = Store(context.run.peer(context.me), kept)
+        self._complaints: Counter[int | None] = Counter()
+        self._complaints_since = time.monotonic()
         self._reports: queue.SimpleQueue[s.Input] = queue.SimpleQueue()
         self._wake, self._waker = os.pipe()
         self._round = 0
 
     def run(self) -> int:
-        """Live one life, and return the exit status."""
+        """Live one life, and return the exit status. Raises only what it could not log."""
         self._store.folder.path.mkdir(parents=True, exist_ok=True)
         pid = os.open(self._store.folder.pid, os.O_RDWR | os.O_CREAT, 0o644)
         fcntl.flock(pid, fcntl.LOCK_EX)
@@ -55,6 +63,8 @@ class Loop:
             ending = self._live()
         except Exception as error:
             reason = explain(error, self._context.placement)
+            with contextlib.suppress(OSError):
+                self._store.log("error", round=self._round, reason=reason, trace=traceback.format_exc())
             self._store.log("end", state="failed", round=self._round, reason=reason)
             return 1
         return int(ending.state == "failed")
@@ -130,6 +140,8 @@ class Loop:
                 self._transport.send(action.peer, action.message)
             case s.Log(event="round"):
                 self._store.log("round", **action.fields, **self._traffic())
+            case s.Log(event="dropped" | "refused"):
+                self._complain(action)
             case s.Log():
                 self._store.log(action.event, **action.fields)
             case s.Dial():
@@ -143,6 +155,15 @@ class Loop:
                 os.kill(os.getpid(), signal.SIGKILL)
             case s.Train() | s.Merge() | s.Use() | s.Evaluate() | s.Checkpoint() | s.Conclude():
                 self._worker.jobs.put(action)
+
+    def _complain(self, complaint: s.Log) -> None:
+        if time.monotonic() > self._complaints_since + 60:
+            self._complaints.clear()
+            self._complaints_since = time.monotonic()
+        sender = complaint.fields.get("sender")
+        self._complaints[sender] += 1
+        if self._complaints[sender] <= MAX_COMPLAINTS:
+            self._store.log(complaint.event, **complaint.fields)
 
     def _traffic(self) -> dict[str, int]:
         return {"sent": self._transport.sent, "received": self._transport.received}

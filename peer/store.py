@@ -5,6 +5,8 @@ import io
 import json
 import os
 import time
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +48,25 @@ def write_tensors(path: Path, arrays: Arrays, **metadata: str) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"version": str(FORMAT), **metadata}))
 
 
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError):
+        raise OSError(f"{path} is damaged; delete it, and resume") from None
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version != FORMAT:
+        raise OSError(f"{path} has format {version}; this Remnant reads format {FORMAT}")
+
+
 class Store:
-    def __init__(self, folder: PeerFolder) -> None:
+    def __init__(self, folder: PeerFolder, kept: int = KEPT_CHECKPOINTS) -> None:
         self.folder = folder
+        self._kept = kept
         self._log: int | None = None
+        self._torn = False  # the log ends in half a line
 
     def history(self) -> History:
         if not self.folder.events.exists():
@@ -61,8 +78,7 @@ class Store:
         """Get ready to log, after whatever an earlier life left half-written."""
         self._log = os.open(self.folder.events, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
         size = os.fstat(self._log).st_size
-        if size and os.pread(self._log, 1, size - 1) != b"\n":
-            os.write(self._log, b"\n")
+        self._torn = size > 0 and os.pread(self._log, 1, size - 1) != b"\n"
         for draft in self.folder.path.rglob(".*.partial"):
             draft.unlink()
 
@@ -70,8 +86,11 @@ class Store:
         """One write a line, so that two threads never mix theirs."""
         assert self._log is not None
         line = json.dumps({"event": event, "time": round(time.time(), 4), **fields}, allow_nan=False)
+        unwritten = b"\n" * self._torn + line.encode() + b"\n"
         try:
-            os.write(self._log, line.encode() + b"\n")
+            while unwritten:  # a write is cut short when the disk fills, and the next one says so
+                unwritten = unwritten[os.write(self._log, unwritten) :]
+                self._torn = bool(unwritten)
         except OSError as error:
             raise OSError(f"cannot write {self.folder.events.name}: {error.strerror}") from None
 
@@ -83,19 +102,18 @@ class Store:
 
     def save_checkpoint(self, round: int, arrays: Arrays, state: dict[str, Any]) -> None:
         write_tensors(self._checkpoint(round), arrays, state=json.dumps(state))
-        for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
+        for old in self.checkpoints()[: -self._kept]:
             self._checkpoint(old).unlink()
 
     def go_back_to(self, round: int | None) -> tuple[Arrays, dict[str, Any]] | None:
         """Load a checkpoint, and drop the later ones, whose rounds will be done again."""
         saved = None
         if round is not None:
-            try:
-                with safetensors.safe_open(self._checkpoint(round), "np") as file:
-                    arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                    saved = arrays, json.loads(file.metadata()["state"])
-            except safetensors.SafetensorError as error:
-                raise OSError(f"{self._checkpoint(round)} is damaged ({error}); delete it") from None
+            path = self._checkpoint(round)
+            with _reading(path), safetensors.safe_open(path, "np") as file:
+                _check_version(path, int(file.metadata()["version"]))
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                saved = arrays, json.loads(file.metadata()["state"])
         for later in self.checkpoints():
             if round is None or later > round:
                 self._checkpoint(later).unlink()
@@ -109,7 +127,8 @@ class Store:
     def sets(self) -> list[tuple[SyntheticSet, int]]:
         found = []
         for path in self.folder.sets.glob("[0-9]*.npz"):
-            with np.load(path) as file:
+            with _reading(path), np.load(path) as file:
+                _check_version(path, int(file["version"]))
                 packed = file["packed"]
                 counts, shown = tuple(file["counts"].tolist()), tuple(file["shown"].tolist())
                 since, hops = int(file["since"]), int(file["hops"])

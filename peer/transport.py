@@ -19,12 +19,13 @@ from protocol import signals as s
 from protocol.errors import WireError
 from protocol.messages import Message, Pulse, Status
 from protocol.spec import RunSpec
-from protocol.wire import Codec
+from protocol.wire import MAX_FRAMES, Codec
 
 MAX_QUEUED_IN = 4  # messages of one connection that wait to be read
 MAX_QUEUED_OUT = 2048  # nearly all of them heartbeats: the protocol keeps at most two models in flight
 SLOW_MESSAGE = 2**20  # bytes; heartbeats must not wait behind a larger one on a real network
 _WATCHED = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+_BAD_HANDSHAKE = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 
 
 def keypair() -> tuple[bytes, bytes]:
@@ -64,6 +65,7 @@ class Transport:
         self._poller.register(self._gate, zmq.POLLIN)
         self._inbox = self._listen()
         self._poller.register(self._inbox, zmq.POLLIN)
+        self._poller.register(self._door, zmq.POLLIN)
 
     def _open(self, kind: int) -> zmq.Socket:
         opened: zmq.Socket = self._context.socket(kind)
@@ -83,6 +85,7 @@ class Transport:
         inbox.rcvhwm = MAX_QUEUED_IN
         inbox.tcp_keepalive = 1
         inbox.backlog = 1024
+        self._door = inbox.get_monitor_socket(_BAD_HANDSHAKE, "inproc://door")
         endpoint = _endpoint(host, address.bind_port or address.port)
         try:
             inbox.bind(endpoint)
@@ -167,6 +170,9 @@ class Transport:
                 os.read(self._wake, 4096)
             elif ready is self._gate:
                 yield from self._admit()
+            elif ready is self._door:
+                self._door.recv_multipart()
+                yield s.Log("refused", {"reason": "it has no key, or the keys of another run"})
             elif ready in self._monitors:
                 event = parse_monitor_message(ready.recv_multipart())["event"]
                 up = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -175,9 +181,11 @@ class Transport:
     def _read(self) -> Iterator[s.Received | s.Log]:
         for _ in range(MAX_QUEUED_IN * max(1, len(self._pushes))):
             try:
-                frames = self._inbox.recv_multipart(zmq.NOBLOCK, copy=False)
+                frames = [self._inbox.recv(zmq.NOBLOCK, copy=False)]
             except zmq.Again:
                 return
+            while frames[-1].more:  # one frame too many is enough to refuse the message
+                frames[MAX_FRAMES:] = [self._inbox.recv(copy=False)]
             sender = int(frames[0].get("User-Id"))
             self.received += sum(map(len, frames))
             try:
@@ -199,6 +207,8 @@ class Transport:
     def close(self) -> None:
         for peer in list(self._pushes):
             self.hang_up(peer, linger=250)
+        self._inbox.disable_monitor()
+        self._door.close(linger=0)
         self._inbox.close()
         self._gate.close()
         self._context.term()
