@@ -19,13 +19,14 @@ from peer.learning.datasets import Split
 from peer.learning.evaluation import evaluate
 from peer.store import Store, write_atomically
 from protocol.history import GONE
+from protocol.layout import RunFolder
+from protocol.spec import RunSpec
 from protocol.summary import EXIT_STATUS, summarize
 
 
-def conclude(contexts: Mapping[int, Context]) -> int:
-    """`contexts` are those of all members. Returns the run's exit status."""
-    spec, run = contexts[0].spec, contexts[0].run
-    stores = {node: Store(run.peer(node)) for node in contexts}
+def conclude(spec: RunSpec, run: RunFolder, contexts: Mapping[int, Context]) -> int:
+    """`contexts` are those of all members, or none where their data is not here. Returns the exit status."""
+    stores = {node: Store(run.peer(node)) for node in range(spec.members)}
     for store in stores.values():  # wait for any peer that someone else restarted
         if store.folder.pid.exists():
             with open(store.folder.pid) as pid:
@@ -34,7 +35,7 @@ def conclude(contexts: Mapping[int, Context]) -> int:
     summary = summarize(spec, histories)
     survivors = [peer["id"] for peer in summary["peers"] if peer["state"] == "finished"]
     leavers = [peer["id"] for peer in summary["peers"] if peer["state"] in GONE]
-    samples = sum(len(contexts[node].shard.train.labels) for node in leavers)
+    samples = sum(len(contexts[node].shard.train.labels) for node in leavers if contexts)
     if survivors and samples and not spec.data.folders and summary["state"] != "interrupted":
         began = time.monotonic()
         accuracies = _score(contexts, survivors, leavers)

@@ -1,6 +1,6 @@
 """Reads the run's data, and deals it into one shard a peer, as uint8 files that are memory-mapped.
 
-`python -m peer.deal RUN OUT` writes them to a folder; without OUT it prints the number of training samples.
+`python -m peer.deal RUN` prints the number of training samples.
 """
 
 import json
@@ -61,6 +61,21 @@ def open_shards(folder: Path, nodes: Sequence[int]) -> dict[int, Shard]:
     return shards
 
 
+def blank_shard(spec: RunSpec) -> Shard:
+    """No samples, in the form that members must be told because they cannot see each other's folders."""
+    data = spec.data
+    if not (data.classes and data.size and data.channels):
+        wanted = {"--classes A,B": data.classes, "--set data.size=N": data.size}
+        wanted["--set data.channels=1|3"] = data.channels
+        raise InputError(
+            "members with their own folders cannot see each other's classes and picture sizes; give "
+            + " ".join(option for option, value in wanted.items() if not value)
+        )
+    classes = tuple(name.strip() for name in data.classes)
+    nothing = Split(np.zeros((0, data.channels, data.size, data.size), np.uint8), np.zeros(0, np.int64))
+    return Shard(nothing, nothing, classes, None)
+
+
 def _divide(spec: RunSpec, run: RunFolder) -> tuple[Split, Split, tuple[str, ...], np.ndarray]:
     data = spec.data
     loaded = datasets.load(
@@ -80,6 +95,8 @@ def _divide(spec: RunSpec, run: RunFolder) -> tuple[Split, Split, tuple[str, ...
 
 def _deal_folders(spec: RunSpec, nodes: Sequence[int], out: Path) -> None:
     data = spec.data
+    if len(nodes) < spec.members:
+        blank_shard(spec)  # which refuses a form that is left to what each machine finds
     owners = [node for node in nodes if node != spec.hub]
     sources = [data.folders[node] for node in owners] or list(filter(None, [data.test]))
     if not sources:
@@ -127,14 +144,11 @@ def _open(folder: Path) -> Split:
     return Split(np.load(folder / "images.npy", mmap_mode="c"), np.load(folder / "labels.npy"))
 
 
-def main(run_path: str, out: str | None = None) -> None:
+def main(run_path: str) -> None:
     run = RunFolder(Path(run_path))
     try:
         spec = RunSpec.from_json(run.spec.read_text(), str(run.spec))
-        if out is None:
-            print(len(_divide(spec, run)[3]))
-        else:
-            deal(spec, run, range(spec.members), Path(out))
+        print(len(_divide(spec, run)[3]))
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,8 +1,7 @@
-"""Members' CURVE keys on disk. `python -m peer.keys RUN ID...` makes those that are missing."""
+"""Members' CURVE keys on disk."""
 
 import os
 import re
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,13 +13,29 @@ _Z85_KEY = re.compile(rb"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
 
 
 def make_keys(run: RunFolder, nodes: Iterable[int]) -> None:
-    run.keys.mkdir(mode=0o700, parents=True, exist_ok=True)
+    """A secret key that exists is kept."""
     for node in nodes:
         if not run.secret_key(node).exists():
-            public, secret = keypair()
-            for path, key in ((run.public_key(node), public), (run.secret_key(node), secret)):
-                with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                    file.write(key + b"\n")
+            _write(run.secret_key(node), keypair()[1], 0o600)
+        secret = _read(run.secret_key(node), f"member {node}'s secret key")
+        _write(run.public_key(node), public_key_of(secret), 0o644)
+
+
+def _write(path: Path, key: bytes, mode: int) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(key + b"\n")
+
+
+def check(run: RunFolder, members: int, nodes: Iterable[int]) -> None:
+    """That `nodes` can prove who they are, and can tell who everyone else is."""
+    missing = [run.public_key(node).name for node in range(members) if not run.public_key(node).exists()]
+    if missing:
+        shown = ", ".join(missing[:10]) + ", ..." * (len(missing) > 10)
+        raise InputError(f"{run.keys} lacks {shown}; get each member's public key from that member")
+    keys = public_keys(run, members)
+    for node in nodes:
+        secret_key(run, node, keys[node])
 
 
 def public_keys(run: RunFolder, members: int) -> dict[int, bytes]:
@@ -48,7 +63,3 @@ def _read(path: Path, what: str) -> bytes:
     if not _Z85_KEY.fullmatch(key):
         raise InputError(f"{path} does not hold {what}: a key is 40 characters of Z85")
     return key
-
-
-if __name__ == "__main__":
-    make_keys(RunFolder(Path(sys.argv[1])), map(int, sys.argv[2:]))

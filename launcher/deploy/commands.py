@@ -1,5 +1,156 @@
-"""The deployment commands."""
+"""The deployment commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-COMMANDS: list[click.Command] = []
+from launcher.options import run_options
+
+if TYPE_CHECKING:
+    from launcher.plan import Plan
+
+PATH = click.Path(path_type=Path)
+POSITIVE = click.IntRange(1, 100_000)
+out_option = click.option("--out", type=PATH, required=True, metavar="DIR", help="A new folder.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Print the planned run, and write nothing.")
+bundle_argument = click.argument("home", metavar="BUNDLE", type=PATH)
+
+
+def _announced(planned: "Plan", dry_run: bool) -> "Plan":
+    for note in planned.notes:
+        click.echo(f"note: {note}", err=True)
+    if dry_run:
+        click.echo(planned.spec.to_json(), nl=False)
+        sys.exit(0)
+    return planned
+
+
+def _planned(choices: dict[str, Any], dry_run: bool) -> "Plan":
+    from launcher import request
+    from launcher.plan import plan
+
+    return _announced(plan(request.gather(**choices)), dry_run)
+
+
+def _typed(path: Path) -> str:
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+
+@click.command()
+@run_options
+@out_option
+@dry_run_option
+@click.option("--image", help="An image built from docker/Dockerfile.  [default: remnant, never pulled]")
+@click.option("--gpus", metavar="all|N|device=LIST", help="Reserve these GPUs for the containers.")
+@click.option("--user", metavar="UID:GID", help="Who runs in the containers.  [default: you; never root]")
+def compose(
+    out: Path, dry_run: bool, image: str | None, gpus: str | None, user: str | None, **choices: Any
+) -> None:
+    """Write a Docker Compose project with one container a peer."""
+    from launcher.deploy.compose import IMAGE, write
+
+    bundle = write(_planned(choices, dry_run), out, image, gpus, user)
+    if not image:
+        click.echo(f"build once, in Remnant's checkout: docker build -t {IMAGE} -f docker/Dockerfile .")
+    click.echo(f"start: docker compose -f {_typed(out / 'compose.yaml')} up")
+    click.echo(f"watch: launcher status {_typed(bundle.path)}")
+
+
+@click.command()
+@run_options
+@out_option
+@dry_run_option
+@click.option("--machines", type=POSITIVE, default=1, help="How many of Slurm's nodes.  [default: 1]")
+@click.option("--cpus", type=POSITIVE, help="On each node.  [default: one a peer, up to this machine's]")
+@click.option("--gpus", type=POSITIVE, help="On each node.  [default: one with --device cuda, else none]")
+def slurm(
+    out: Path, dry_run: bool, machines: int, cpus: int | None, gpus: int | None, **choices: Any
+) -> None:
+    """Write a Slurm batch script that spreads the peers over its nodes."""
+    from launcher.deploy.slurm import write
+
+    script = write(_planned(choices, dry_run), out, machines, cpus, gpus)
+    click.echo(f"start: sbatch {_typed(script)}")
+    click.echo(f"watch: launcher status {_typed(out / 'run')}")
+
+
+@click.command()
+@run_options
+@out_option
+@dry_run_option
+@click.option("--hosts", "file", type=PATH, required=True, metavar="FILE", help="A list, table or ip.json.")
+@click.option("--private", is_flag=True, help="Members make their own keys, and bring their own data.")
+def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -> None:
+    """Write a bundle for each machine of a hosts file."""
+    from launcher import request
+    from launcher.deploy.hosts import plan_for, write
+    from launcher.deploy.hosts_file import read_hosts
+
+    machines = read_hosts(file)
+    planned = _announced(plan_for(request.gather(**choices), machines, private), dry_run)
+    for home, seats in write(planned, machines, out, private).items():
+        peers = ", ".join(f"{planned.spec.name(node)} at {address}" for node, address in seats.items())
+        click.echo(f"{home}: {peers}")
+    click.echo("copy each bundle to its machine, and there, in any order:")
+    if private:
+        click.echo("  launcher keys BUNDLE, and trade the files in BUNDLE/public-keys")
+    click.echo("  launcher join BUNDLE" + " --data FOLDER" * private)
+    click.echo(f"bring each BUNDLE/run back, then: launcher collect {_typed(out)} FOLDER...")
+
+
+@click.command()
+@bundle_argument
+def keys(home: Path) -> None:
+    """Make your own keys in a private bundle."""
+    from launcher.deploy.joining import make_keys
+    from protocol.bundle import Bundle
+
+    bundle = Bundle.at(home)
+    for path in make_keys(bundle):
+        click.echo(f"send to every other member: {path}  ({path.read_text().strip()})")
+    click.echo(f"put the files that they send you in {bundle.keys}")
+
+
+@click.command()
+@bundle_argument
+@click.option("--data", metavar="SOURCE", multiple=True, help="Your own data; once for each of your peers.")
+@click.option("--test", metavar="SOURCE", help="Your copy of the common test set.")
+@click.option("--model", metavar="FILE.py", help="The model's code, where the run has its own.")
+@click.option("--device", metavar="auto|cpu|cuda[:LIST]", help="Where this machine's peers compute.")
+def join(home: Path, **own: Any) -> None:
+    """Run a bundle's peers on this machine, from where they were."""
+    from launcher.deploy import joining
+    from protocol.bundle import Bundle
+
+    bundle = Bundle.at(home)
+    status = joining.join(bundle, joining.local_settings(bundle, **own), click.echo)
+    ending = {0: "done", 130: "stopped; the same command goes on"}.get(status, "failed")
+    click.echo(f"{ending}; this machine's logs are in {bundle.path}")
+    sys.exit(status)
+
+
+@click.command()
+@click.argument("home", metavar="DIR", type=PATH)
+@click.argument("sources", metavar="[FOLDER]...", type=PATH, nargs=-1)
+def collect(home: Path, sources: tuple[Path, ...]) -> None:
+    """Put the machines' log folders together in DIR/run, and score the run."""
+    from launcher.closing import print_summary
+    from launcher.deploy import collecting
+    from protocol.bundle import Bundle
+    from protocol.summary import EXIT_STATUS
+
+    run = collecting.collect(Bundle.at(home), sources)
+    summary = run.summary()
+    print_summary(summary)
+    click.echo(f"{'run folder':<27}{run.folder.path}")
+    if silent := [run.spec.name(node) for node, history in run.histories.items() if not history.lives]:
+        click.echo(f"note: no log came from {', '.join(silent)}", err=True)
+    if summary["error"]:
+        click.echo(f"error: {summary['error']}", err=True)
+    sys.exit(EXIT_STATUS[summary["state"]])
+
+
+COMMANDS: list[click.Command] = [compose, slurm, hosts, keys, join, collect]

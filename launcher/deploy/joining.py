@@ -1,0 +1,131 @@
+"""Starts a bundle on its machine, and says what its peers see of the network."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from launcher import children, request
+from launcher.deploy.hosts import Manifest
+from launcher.deploy.stage import HOST, peers_option
+from launcher.logs import describe
+from launcher.runs import Run, Tail, read_spec
+from launcher.supervisor import LOOK_EVERY
+from protocol.bundle import Bundle, plugin_of
+from protocol.errors import InputError
+from protocol.history import Event, parse
+from protocol.presets import Tree, overlay
+from protocol.spec import RunSpec
+
+_SHOWN = ("start", "training", "evaluation", "unreachable", "lost", "back", "alone", "crash", "end")
+_SHOWN_ONCE = ("dropped", "refused")
+_DETAILS = {"start": ("address", "device"), "evaluation": ("accuracy",), "end": ("state", "reason")}
+
+
+def make_keys(bundle: Bundle) -> list[Path]:
+    """The files to hand to the other members."""
+    manifest = Manifest.of(bundle)
+    if not manifest.private:
+        raise InputError(
+            f"{bundle.home} came with its keys; for your own, ask for `launcher hosts --private`"
+        )
+    children.call(HOST, "keys", bundle.home.resolve(), *peers_option(manifest.peers))
+    return [bundle.public_key(node) for node in manifest.peers]
+
+
+def local_settings(
+    bundle: Bundle, data: Sequence[str], test: str | None, model: str | None, device: str | None
+) -> Tree:
+    """A private bundle is a stranger's word: it runs no code and reads no path that the member did not name."""
+    manifest, spec = Manifest.of(bundle), read_spec(bundle)
+    owners, plugin = [node for node in manifest.peers if node != spec.hub], plugin_of(spec)
+    if manifest.private:
+        if not all(bundle.secret_key(node).exists() for node in manifest.peers):
+            raise InputError(f"make your keys first: launcher keys {bundle.home}")
+        if plugin and not model:
+            raise InputError(f"the model is Python code: read {bundle.model_code}, then name it with --model")
+        if spec.data.test and not test:
+            raise InputError(f"name your copy of the common test set, {spec.data.test!r}, with --test")
+    settings: Tree = {"device": device} if device else {}
+    if data or manifest.private:
+        if not spec.data.folders or bundle.shards.exists():
+            raise InputError(f"--data: {bundle.home} came with its data")
+        if len(data) != len(owners):
+            names = ", ".join(map(spec.name, owners))
+            raise InputError(f"give --data FOLDER once for each peer of this machine: {names}")
+    if test:
+        settings["data.test"] = test
+    if model:
+        if not plugin:
+            raise InputError(f"--model: this run's model is {spec.model.name}, which needs no file")
+        settings["model.name"] = f"{model.removesuffix(':' + plugin[1])}:{plugin[1]}"
+    mine = dict(zip(owners, data, strict=False))
+    folders = [mine.get(node, folder) for node, folder in enumerate(spec.data.folders)]
+    return overlay(request.layer(settings), {"data": {"folders": folders}})
+
+
+def join(bundle: Bundle, local: Tree, say: Callable[[str], None]) -> int:
+    """Returns the exit status. The host has a session of its own, so it outlives a broken login."""
+    run, peers = Run(bundle.path), Manifest.of(bundle).peers
+    tails = {node: Tail(bundle.peer(node).events) for node in peers}
+    for tail in tails.values():
+        tail.lines()
+    arguments = ["run", bundle.home.resolve(), *peers_option(peers), "--sole", "--local", json.dumps(local)]
+    with open(bundle.host_log, "ab") as log:
+        log_from = log.tell()
+        host = subprocess.Popen(
+            children.command(HOST, *arguments),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    stops: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(host.pid, signal.SIGKILL if stops else signal.SIGTERM)
+        stops.append(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    said: set[object] = set()
+    while host.returncode is None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            host.wait(LOOK_EVERY)
+        for node, tail in tails.items():
+            for event in parse(tail.lines(), every_round=False):
+                if line := _line(run.spec, {"peer": node, **event}, said):
+                    say(line)
+    run.refresh()
+    states = {run.histories[node].state(alive=False) for node in peers}
+    if host.returncode == 2 or (host.returncode == 1 and "failed" not in states):
+        raise children.failure(
+            host.returncode, bundle.host_log.read_bytes()[log_from:].decode(errors="replace")
+        )
+    if host.returncode < 0:
+        return 130 if stops else 1
+    return host.returncode
+
+
+def _line(spec: RunSpec, event: Event, said: set[object]) -> str | None:
+    kind = event["event"]
+    if kind in _SHOWN_ONCE:
+        cause = (event.get("sender"), event.get("address"), event["reason"])
+        if cause in said:
+            return None
+        said.add(cause)
+        if "another run" in event["reason"]:
+            return (
+                f"warning: peer {spec.name(event['sender'])} at {spec.addresses[event['sender']]} has "
+                "another run.json, model or initial.safetensors than this machine; they will not train together"
+            )
+    elif kind not in _SHOWN:
+        return None
+    if kind in _DETAILS:
+        kept = ("time", "event", "peer", "round", *_DETAILS[kind])
+        event = {key: value for key, value in event.items() if key in kept}
+    return describe(spec, event)

@@ -1,0 +1,56 @@
+"""What every deployment begins with: one folder with the run, its initial model, its shards and its keys."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from launcher import children
+from launcher.inputs.files import blame
+from launcher.plan import Plan
+from launcher.supervisor import new_folder
+from protocol.bundle import Bundle, plugin_of
+from protocol.spec import Address, RunSpec
+
+HOST = "peer.bundled"
+
+
+def placed(planned: Plan, addresses: Sequence[Address], startup: float | None = None) -> Plan:
+    """The plan with its members' addresses, and how long they wait for each other unless the user said."""
+    network = planned.spec.network
+    network = network.model_copy(update={"startup": network.startup or startup})
+    spec = RunSpec.checked({**planned.spec.model_dump(), "addresses": addresses, "network": network})
+    return replace(planned, spec=spec)
+
+
+@contextmanager
+def staged(planned: Plan, out: Path, keys: bool = True, shards: bool = True) -> Iterator[Bundle]:
+    """If anything fails before the block ends, `out` is left as it was."""
+    existed = out.exists()
+    bundle = Bundle.at(new_folder(out, planned.spec.method))
+    try:
+        bundle.path.mkdir()
+        planned.write(bundle)
+        if plugin := plugin_of(planned.spec):
+            with blame(plugin[0]):
+                shutil.copyfile(Path(plugin[0]).expanduser(), bundle.model_code)
+        children.call(HOST, "prepare", out.resolve(), *["--apart"] * (not shards))
+        if keys:
+            children.call(HOST, "keys", out.resolve())
+        yield bundle
+    except BaseException:
+        for entry in out.iterdir():
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        if not existed:
+            out.rmdir()
+        raise
+
+
+def shares(members: int, machines: int) -> list[int]:
+    """How many members each machine gets."""
+    return [members // machines + (index < members % machines) for index in range(machines)]
+
+
+def peers_option(nodes: Sequence[int]) -> list[str]:
+    return ["--peers", ",".join(map(str, nodes))]
