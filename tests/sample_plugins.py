@@ -22,3 +22,10 @@ def paced(shape, classes):
     seconds = float(os.environ.get("STEP_SECONDS", "0.01"))
     model.register_forward_pre_hook(lambda module, _: time.sleep(seconds * module.training))
     return model
+
+
+def erratic(shape, classes):
+    """`normalized`, with steps that take a random time, so that messages come in any order."""
+    model = normalized(shape, classes)
+    model.register_forward_pre_hook(lambda *_: time.sleep(os.urandom(1)[0] / 20_000))
+    return model
