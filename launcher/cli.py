@@ -12,6 +12,7 @@ import click
 from launcher.deploy.commands import COMMANDS as DEPLOYMENT_COMMANDS
 from launcher.inputs.trace_command import trace
 from launcher.options import run_options
+from launcher.report.command import report
 from launcher.sweep.command import sweep
 from protocol.errors import InputError
 
@@ -202,6 +203,7 @@ def export(path: Path, peer: str | None, out: Path | None) -> None:
     click.echo(f"wrote the model of peer {run.spec.name(node)} to {out}")
 
 
+main.add_command(report)
 main.add_command(sweep)
 main.add_command(trace)
 for command in DEPLOYMENT_COMMANDS:

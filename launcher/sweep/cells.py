@@ -12,7 +12,7 @@ from launcher import children, request
 from launcher.inputs.files import blame
 from launcher.plan import Plan, plan
 from launcher.runs import read_spec
-from launcher.sweep.facets import describe, differing, facets, flat, key_of, same, shown
+from launcher.sweep.facets import differing, facets, flat, key_of, names, same, shown
 from launcher.sweep.grid import paired, read_grid
 from launcher.sweep.identity import FILE_DIGITS, run_digest, setup_digest, stored_setup
 from launcher.sweep.manifest import Entry
@@ -42,13 +42,12 @@ def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
         with blame(f"{file}: the cell with {wish.choices}" if wish.choices else file):
             plans.append(plan(tree))
     tables = [facets(planned.spec) for planned in plans]
-    keys = differing(tables)
+    titles = names(tables, [*differing(tables), "seed"])
     existing = _existing(out)
     cells: dict[str, Cell] = {}
-    for wish, tree, planned, table in zip(wishes, trees, plans, tables, strict=True):
+    for wish, tree, planned, table, title in zip(wishes, trees, plans, tables, titles, strict=True):
         spec, setup = planned.spec, setup_digest(planned.spec, planned.owners)
         mark = run_digest(spec, setup)
-        title = f"{describe(table, keys)}, seed={spec.seed}"
         folder = existing.get(mark) or f"{_slug(title)}_{mark}"
         named = flat(wish.settings).get("dataset")
         local = Path(spec.data.source).is_absolute() and named not in (None, spec.data.source)

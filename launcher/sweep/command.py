@@ -55,8 +55,8 @@ def sweep(
     planning.check_inputs(due)
     with blame(out):
         out.mkdir(parents=True, exist_ok=True)
-        (out / "sweep.lock").touch()
-    with open(out / "sweep.lock", "w") as lock:
+        (out / ".lock").touch()
+    with open(out / ".lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

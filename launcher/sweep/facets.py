@@ -18,12 +18,14 @@ from protocol.topology import FIXED, GENERATORS
 Facets = dict[str, str]
 _SHORT = {long: short for short, long in SHORT_KEYS.items()}
 _FIRST = ["method", "dataset", "classes", "model", "pretrained", "partition", "nodes", "degree", "topology"]
-_FIRST += ["churn", "epochs", "rounds"]
+_FIRST += ["churn", "schedule", "epochs", "rounds"]
 # These say where or under which name a run happened, not what was run.
 INCIDENTAL = {"id", "version", "addresses", "names", "device", "cuda_graphs"}
 _BARE = ("method", "dataset", "classes", "model", "partition", "topology", "churn")
+_WITHOUT = {"churn": "no churn", "classes": "all classes", "pretrained": "from scratch"}
 # What a setting follows from, where the user does not give it.
 _FOLLOWS = {"rounds": ("epochs",), "eval_every": ("epochs", "rounds"), "topology": ("degree",)}
+_FOLLOWS |= {"schedule": ("churn",)}
 
 
 def key_of(text: str) -> str:
@@ -68,6 +70,7 @@ def facets(spec: RunSpec) -> Facets:
     found = flat(spec.model_dump(exclude={*INCIDENTAL, "edges", "churn"}))
     found["degree"] = round(2 * len(spec.edges) / spec.nodes) if spec.edges and spec.hub is None else None
     found["churn"] = _churn(spec.churn)
+    found["schedule"] = digest(spec.churn.model_dump()["events"])[:6] if spec.churn.events else None
     return {key: shown(found[key]) for key in dict.fromkeys([*_FIRST, *found])}
 
 
@@ -83,31 +86,33 @@ def _churn(schedule: Schedule) -> str:
 def _preset(method: str) -> Facets:
     """What the method's name alone says."""
     given: Tree = {**flat(Settings().model_dump()), **flat(PRESETS.get(method, {}))}
-    return {key: shown(value) for key, value in given.items() if key != "method"}
+    return {key: shown(value) for key, value in given.items()}
 
 
 def differing(runs: Sequence[Facets]) -> list[str]:
-    """The settings in which runs differ, less the seed and those that follow from others."""
-    keys = [key for key in runs[0] if key != "seed" and len({run.get(key) for run in runs}) > 1]
-    kept: list[str] = []
+    """The method, and the settings in which runs differ, less the seed and what follows from others."""
+    keys = [key for key in runs[0] if key not in ("method", "seed")]
+    kept = ["method"]
     for key in keys:
         having = [run for run in runs if _applies(run, key)]
-        by_method = len({run.get(key) for run in having}) < 2 or all(
-            run.get(key) == _preset(run["method"]).get(key) for run in having
-        )
-        if not by_method and not _follows(having, key, [k for k in _FOLLOWS.get(key, ()) if k in kept]):
+        values = [run.get(key) for run in having]
+        by_method = len(set(values)) < 2 or values == [_preset(run["method"]).get(key) for run in having]
+        others = [other for other in _FOLLOWS.get(key, ()) if other in kept]
+        if not by_method and not _follows(having, key, others):
             kept.append(key)
     return kept
 
 
 def _applies(run: Facets, key: str) -> bool:
+    if key == "schedule":
+        return run.get(key, "none") != "none"
     if key == "degree":
         return run["degree"] != "none" and run["topology"] not in FIXED
     if key == "topology":
         return run["degree"] != "none"
     if key == "eval_every":  # it changes no result
         return run["evaluation.curve_samples"] == "none"
-    return run["method"] != "centralized" or key not in ("nodes", "partition")
+    return run["method"] != "centralized" or key not in ("nodes", "partition", "churn")
 
 
 def _follows(runs: Sequence[Facets], key: str, others: Sequence[str]) -> bool:
@@ -119,14 +124,25 @@ def _follows(runs: Sequence[Facets], key: str, others: Sequence[str]) -> bool:
     return all(len(found) == 1 for found in values.values())
 
 
-def describe(run: Facets, keys: Sequence[str]) -> str:
-    """A short name, such as `relay, degree=3, 8 leave`."""
-    parts = [run["method"]]
-    for key in keys:
-        if key != "method" and _applies(run, key):
-            value = run.get(key, "none")
-            if key == "churn" and value == "none":
-                parts.append("no churn")
-            else:
-                parts.append(value if key in _BARE and value != "none" else f"{key}={value}")
-    return ", ".join(parts)
+def names(runs: Sequence[Facets], keys: Sequence[str]) -> list[str]:
+    """A short name for each run, such as `relay, degree=3, 8 leave`, from its values of `keys`."""
+    taken = defaultdict(set)
+    for run in runs:
+        for key in keys:
+            taken[run["method"], key].add(run.get(key))
+
+    def is_said(run: Facets, key: str) -> bool:
+        implied = key not in (*_FIRST, "seed") and taken[run["method"], key] == {
+            _preset(run["method"]).get(key)
+        }
+        return _applies(run, key) and not implied
+
+    return [", ".join(_term(key, run.get(key, "none")) for key in keys if is_said(run, key)) for run in runs]
+
+
+def _term(key: str, value: str) -> str:
+    if value == "none":
+        return _WITHOUT.get(key, f"{key}=none")
+    if (key, value) == ("pretrained", "default"):
+        return key
+    return value if key in _BARE else f"{key}={value}"

@@ -37,7 +37,7 @@ class Runner:
         self._cells = cells
         self._workers = jobs
         self._jobs: dict[str, Job] = {}
-        self._snapshots: dict[str, Snapshot] = {}
+        self._snapshots: dict[str, tuple[str, Snapshot]] = {}
         self._starting = threading.RLock()  # so that no job starts unseen by an interruption
         self._began = time.monotonic()
         self._console = Console(highlight=False, markup=False, soft_wrap=True)
@@ -78,7 +78,7 @@ class Runner:
             return {"state": "failed", "error": str(error)}
         finally:
             self._jobs.pop(cell.entry.folder, None)
-            self._snapshots.pop(cell.title, None)
+            self._snapshots.pop(cell.entry.folder, None)
 
     def _job(self, cell: Cell) -> Job | None:
         run = Run(cell.path) if not self.stopped and RunFolder(cell.path).spec.exists() else None
@@ -101,7 +101,7 @@ class Runner:
         return job
 
     def _look(self, cell: Cell, run: Run) -> None:
-        self._snapshots[cell.title] = Snapshot.of(run)
+        self._snapshots[cell.entry.folder] = cell.title, Snapshot.of(run)
 
     def _record(self, cell: Cell, summary: dict[str, Any] | None) -> None:
         if summary is None:
@@ -119,12 +119,12 @@ class Runner:
 
     def _progress(self) -> str:
         head = f"{len(self.outcomes)} of {len(self._cells)} runs done, {self._time_left()}"
-        return "\n".join([head, *(f"  {title}: {now}" for title, now in list(self._snapshots.items()))])
+        return "\n".join([head, *(f"  {title}: {now}" for title, now in list(self._snapshots.values()))])
 
     def _time_left(self) -> str:
         """As if every run took equally long."""
         done = sum(summary["state"] == "finished" for _, summary in self.outcomes)
-        under_way = sum(now.round / now.rounds for now in list(self._snapshots.values()))
+        under_way = sum(now.round / now.rounds for _, now in list(self._snapshots.values()))
         if not done + under_way:
             return "time left unknown"
         ahead = len(self._cells) - len(self.outcomes) - under_way

@@ -1,0 +1,1 @@
+"""`launcher report`: tables, figures and a page from run folders."""

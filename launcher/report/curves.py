@@ -1,0 +1,98 @@
+"""What a run's evaluations say over time, reduced to a few small arrays."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from launcher.runs import Run
+from protocol.history import GONE, Event
+
+MAX_POINTS = 200
+KINDS = ("accuracy", "departed", "distance")
+
+
+class Curve(NamedTuple):
+    rounds: np.ndarray  # how many rounds lie behind each point
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True)
+class Course:
+    """A run's curves by kind, with bands between the quartiles over peers."""
+
+    curves: dict[str, Curve]
+    departures: list[int]
+
+
+def leavers(run: Run) -> list[int]:
+    """The peers that are gone for good.
+
+    In a run that broke off, a log that just ends is no departure. Nor is a log that is missing.
+    """
+    peers = {node: run.histories[node] for node in range(run.spec.nodes)}
+    over = any(history.phase == "finished" for history in peers.values()) and not run.running
+    states = {node: history.state(False) if over else history.phase for node, history in peers.items()}
+    return [node for node, state in states.items() if state in (GONE if over else ("left", "crashed"))]
+
+
+def course(run: Run) -> Course:
+    gone = leavers(run)
+    by_round = defaultdict(list)
+    for node in sorted(set(range(run.spec.nodes)) - set(gone)) or gone:
+        for round, event in run.histories[node].evaluations.items():
+            by_round[round].append(event)
+    rounds = sorted(by_round)
+    if len(rounds) > MAX_POINTS:
+        rounds = [rounds[at] for at in np.linspace(0, len(rounds) - 1, MAX_POINTS, dtype=int)]
+    held = [ready["class_counts"] for node in gone if (ready := run.histories[node].latest.get("ready"))]
+    mix = np.sum(held, axis=0)
+    values = {
+        "accuracy": {round: [event["accuracy"] for event in by_round[round]] for round in rounds},
+        "departed": {round: _weighted_recall(by_round[round], mix) for round in rounds if held},
+        "distance": {round: _distances(by_round[round]) for round in rounds},
+    }
+    curves = {}
+    for kind, at_round in values.items():
+        points = [(r + 1, np.mean(v), *np.percentile(v, [25, 75])) for r, v in at_round.items() if len(v)]
+        if points:
+            curves[kind] = Curve(*np.array(points).T)
+    return Course(curves, sorted({run.histories[node].round for node in gone}))
+
+
+def _weighted_recall(events: Sequence[Event], mix: np.ndarray) -> list[float]:
+    """Each peer's test recall, weighted by `mix`, over the classes that its test samples have."""
+    recall = np.array([event["class_recall"] for event in events], dtype=float)
+    weights = np.where(np.isnan(recall), 0, mix)
+    known = weights.sum(axis=1) > 0
+    return list((np.nan_to_num(recall) * weights).sum(axis=1)[known] / weights.sum(axis=1)[known])
+
+
+def _distances(events: Sequence[Event]) -> list[float]:
+    """Between each two peers' sketches."""
+    sketches = np.array([event["sketch"] for event in events if event.get("sketch")])
+    if len(sketches) < 2:
+        return []
+    sketches -= sketches.mean(axis=0)  # or the large part that they share would cost precision
+    products = sketches @ sketches.T
+    squares = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
+    return np.sqrt(squares[np.triu_indices(len(sketches), 1)].clip(0)).tolist()
+
+
+def over_seeds(courses: Sequence[Course], kind: str) -> Curve | None:
+    """One run's own curve; or the mean of several, with a band of one standard deviation."""
+    curves = [found.curves[kind] for found in courses if kind in found.curves]
+    if len(curves) < 2:
+        return curves[0] if curves else None
+    by_round = defaultdict(list)
+    for curve in curves:
+        for round, value in zip(curve.rounds, curve.mean, strict=True):
+            by_round[round].append(value)
+    rounds = sorted(by_round)
+    mean = np.array([np.mean(by_round[round]) for round in rounds])
+    std = np.array([np.std(by_round[round], ddof=len(by_round[round]) > 1) for round in rounds])
+    return Curve(np.array(rounds), mean, mean - std, mean + std)

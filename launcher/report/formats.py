@@ -1,0 +1,86 @@
+"""Tables for the terminal, CSV, Markdown and LaTeX. In each, a user's text stays text."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+
+from launcher.report.tables import Table, Value, printable
+
+_LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # or the line break before it would take it as an option
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def print_tables(tables: Sequence[Table], settings: str, remarks: Sequence[str]) -> None:
+    # A table is never squeezed: cutting a figure short is worse than a long line.
+    console = Console(highlight=False, markup=False, emoji=False, width=10_000)
+    if settings:
+        print(printable(settings))
+    for table in tables:
+        grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for column, heading in enumerate(table.headings):
+            grid.add_column(heading, justify="left" if column < table.text_columns else "right")
+        for row in table.rows:
+            grid.add_row(*map(printable, row))
+        console.print(grid)
+        print(printable(table.caption), flush=True)
+    for remark in remarks:
+        print(f"note: {printable(remark)}", file=sys.stderr)
+
+
+def as_csv(rows: Sequence[Sequence[Value]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Value) -> Value:
+    if not isinstance(value, str):
+        return value and round(value, 6)
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_markdown(tables: Sequence[Table], settings: str, remarks: Sequence[str]) -> str:
+    parts = [_markdown(settings)] * bool(settings)
+    for table in tables:
+        numbers = len(table.headings) - table.text_columns
+        lines = [" | ".join(map(_markdown, row)) for row in (table.headings, *table.rows)]
+        lines.insert(1, " | ".join(["---"] * table.text_columns + ["---:"] * numbers))
+        parts += [f"**{table.title}.** {_markdown(table.caption)}", "\n".join(f"| {x} |" for x in lines)]
+    parts += (f"Note: {_markdown(remark)}" for remark in remarks)
+    return "\n\n".join(parts) + "\n"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|$&~]", r"\\\g<0>", printable(text))
+
+
+def as_latex(tables: Sequence[Table], settings: str, remarks: Sequence[str]) -> str:
+    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {printable(text)}" for text in remarks)]
+    for table in tables:
+        columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
+        head, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.headings, *table.rows))
+        caption = _latex(f"{table.title}. {table.caption} {settings}".strip())
+        lines += ["", r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *rows]
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(letter, letter) for letter in printable(text))

@@ -1,0 +1,77 @@
+"""A report's tables, before they are given a format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from launcher.report.groups import MEASURES, Figure, Group
+from launcher.sweep.facets import differing
+
+Value = str | float | None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    headings: list[str]
+    rows: list[list[str]]
+    text_columns: int  # the others hold numbers, and are aligned right
+
+
+def written(figure: Figure | None, digits: int = 2) -> str:
+    if figure is None:
+        return "-"
+    return f"{figure.mean:.{digits}f}" + ("" if figure.std is None else f" ± {figure.std:.{digits}f}")
+
+
+def printable(text: str) -> str:
+    """Without line breaks and control characters, which no format takes as text."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def results(groups: Sequence[Group]) -> list[Table]:
+    main = ["accuracy", "accuracy_std", "departed_accuracy", "departed_accuracy_std"]
+    more = ["accuracy_q1", "accuracy_median", "accuracy_q3", "balanced_accuracy"]
+    more += ["precision", "recall", "specificity", "f1"]
+    tables = [
+        _table(
+            "Results",
+            "Means over the peers that finished; ± is the standard deviation over seeds. "
+            "Departed: accuracy on the training samples of the peers that left.",
+            groups,
+            [*main, "megabytes_sent", "seconds"],
+            full=True,
+        )
+    ]
+    if done := [group for group in groups if group.values("accuracy")]:
+        caption = "Quartiles of test accuracy over peers, then means over classes, in percent."
+        tables.append(_table("More metrics", caption, done, more, full=False))
+    return tables
+
+
+def _table(title: str, caption: str, groups: Sequence[Group], measures: list[str], full: bool) -> Table:
+    measures = [key for key in measures if key == "accuracy" or any(group.values(key) for group in groups)]
+    rows = []
+    for group in groups:
+        cells = [group.name, group.status] if full else [group.name]
+        for key in measures:
+            figure = group.figure(key)
+            if figure and key not in ("accuracy", "departed_accuracy"):
+                figure = Figure(figure.mean)
+            cells.append(written(figure, MEASURES[key].digits))
+        rows.append(cells)
+    headings = ["group", *["runs"] * full, *(MEASURES[key].heading for key in measures)]
+    return Table(title, caption, headings, rows, 1 + full)
+
+
+def tidy(groups: Sequence[Group]) -> list[list[Value]]:
+    """A header, and one row for each group and metric."""
+    keys = differing([group.facets for group in groups])
+    rows: list[list[Value]] = [["group", *keys, "status", "metric", "runs", "mean", "std"]]
+    for group in groups:
+        head: list[Value] = [group.name, *(group.facets.get(key) for key in keys)]
+        head.append("finished" if group.finished == group.trials else group.status)
+        for measure in MEASURES:
+            if (figure := group.figure(measure)) or measure == "accuracy":
+                rows.append([*head, measure, len(group.values(measure)), *(figure or (None, None))])
+    return rows

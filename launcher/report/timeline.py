@@ -1,0 +1,132 @@
+"""Who took part when, and who was linked to whom, in one run."""
+
+import re
+from dataclasses import dataclass, field
+
+import networkx as nx
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgb
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from launcher.report.curves import leavers
+from launcher.report.drawing import ALARM, COLOURS, FAINT, HALF, INK, Chart, canvas, name_ticks, short
+from launcher.runs import Run, Tail
+from protocol.history import parse
+
+MAX_COLUMNS, MAX_LABELS, MAX_EDGES = 600, 40, 3000
+TRAINING, PAUSED, AWAY = "#5b9fd0", COLOURS[1], "#f1f3f6"
+_MARKS = {
+    "left": (">", ALARM),
+    "crashed": ("X", ALARM),
+    "failed": ("s", INK),
+    "interrupted": ("D", INK),
+    "restarted": ("o", COLOURS[2]),
+}
+
+
+@dataclass
+class Story:
+    """What a peer's `History` does not keep."""
+
+    idle: list[int] = field(default_factory=list)
+    gaps: list[slice] = field(default_factory=list)  # rounds that it jumped over
+    marks: list[tuple[str, int]] = field(default_factory=list)
+    linked: set[int] = field(default_factory=set)
+
+
+def story(run: Run, node: int) -> Story:
+    lines, told = Tail(run.folder.peer(node).events).lines(), Story()
+    idle = b"".join(line for line in lines if b'"idle": "' in line)
+    told.idle = list(map(int, re.findall(rb'"round": (\d+)', idle)))
+    for event in parse((line for line in lines if not line.startswith(b'{"event": "eval')), False):
+        if event["event"] == "jumped":
+            told.gaps.append(slice(event["skipped_from"], event["round"]))
+            told.marks.append(("restarted", event["round"]))
+        elif event["event"] == "crash":
+            told.marks.append(("crashed", event["round"]))
+        elif event["event"] == "linked":
+            told.linked.add(event["neighbour"])
+    history = run.histories[node]
+    if (state := history.state(node in run.alive)) in _MARKS:
+        told.marks.append((state, history.round))
+    return told
+
+
+def timeline(run: Run, stories: dict[int, Story]) -> Chart:
+    spec, rounds = run.spec, run.spec.train.rounds
+    edges = np.linspace(0, rounds, min(rounds, MAX_COLUMNS) + 1, dtype=int)
+    palette = np.array([to_rgb(colour) for colour in (AWAY, TRAINING, PAUSED)])
+    rows = []
+    for node, told in stories.items():
+        doing = np.zeros(rounds, int)
+        doing[spec.joins.get(node, 0) : run.histories[node].round] = 1
+        doing[[round for round in told.idle if round < min(rounds, run.histories[node].round)]] = 2
+        for gap in told.gaps:
+            doing[gap] = 0
+        rows.append(np.add.reduceat(palette[doing], edges[:-1]) / np.diff(edges)[:, None])
+    figure = canvas(HALF, 4.4)
+    axes = figure.subplots()
+    extent = (0, rounds, len(rows) - 0.5, -0.5)
+    axes.imshow(np.clip(rows, 0, 1), extent=extent, aspect="auto", interpolation="none")
+    few = len(rows) <= MAX_LABELS
+    if few:
+        axes.hlines(np.arange(len(rows) - 1) + 0.5, 0, rounds, color="white", linewidth=40 / len(rows))
+    handles: list[Patch | Line2D] = [Patch(color=TRAINING, label="training")]
+    if any(told.idle for told in stories.values()):
+        handles.append(Patch(color=PAUSED, label="paused"))
+    for kind, (marker, colour) in _MARKS.items():
+        points = [(at, node) for node, told in stories.items() for mark, at in told.marks if mark == kind]
+        if points:
+            x, y = zip(*points, strict=True)
+            size = 6 if few else 3
+            handles += axes.plot(x, y, marker, color=colour, markersize=size, label=kind, clip_on=False)
+    name_ticks(axes, "y", [spec.name(node) for node in stories], most=24)
+    axes.set(xlabel="round", ylabel="peer", xlim=extent[:2], ylim=extent[2:])
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    figure.legend(handles=handles, loc="outside upper center", ncols=5, columnspacing=1, handlelength=1.2)
+    return Chart("timeline", "Timeline", "What each peer did in each round.", figure)
+
+
+def topology(run: Run, stories: dict[int, Story]) -> Chart:
+    spec, gone = run.spec, set(leavers(run))
+    graph = nx.empty_graph(spec.members)
+    graph.add_edges_from(spec.edges)
+    if nx.density(graph) > 0.6 or not nx.is_connected(graph):
+        places = nx.circular_layout(graph)
+    elif spec.members <= 100:
+        places = nx.kamada_kawai_layout(graph)
+    else:
+        places = nx.spring_layout(graph, seed=0)
+    links = {(min(a, b), max(a, b)) for a, told in stories.items() for b in told.linked}
+    added = [link for link in sorted(links) if not graph.has_edge(*link)]
+    figure = canvas(HALF, 4.4)
+    axes = figure.subplots()
+    thinned = spec.edges[:: len(spec.edges) // MAX_EDGES + 1]
+    for pairs, colour, dashes, label in ((thinned, FAINT, "-", "link"), (added, COLOURS[2], "--", "repair")):
+        if pairs:
+            segments = [(places[a], places[b]) for a, b in pairs]
+            width = 1.2 if len(spec.edges) <= 150 else 0.4
+            axes.add_collection(
+                LineCollection(segments, colors=colour, linestyles=dashes, linewidths=width, label=label)
+            )
+    unknown = {node for node, history in run.histories.items() if history.phase == "waiting"}
+    few = spec.members <= MAX_LABELS
+    size = (300 if spec.members <= 20 else 190) if few else 6000 / spec.members
+    kinds = {"stayed": set(graph) - gone - unknown, "gone": gone, "no log": unknown}
+    for (label, nodes), colour in zip(kinds.items(), ("#b9d8ee", "#f0a59d", AWAY), strict=True):
+        if nodes:
+            x, y = np.array([places[node] for node in sorted(nodes)]).T
+            rim = ALARM if label == "gone" else COLOURS[0] if label == "stayed" else FAINT
+            axes.scatter(x, y, size, colour, edgecolors=rim, linewidths=0.8, zorder=2, label=label)
+    for node in graph if few else ():
+        x, y = places[node]
+        axes.text(x, y, short(spec.name(node), 14), ha="center", va="center", size=8)
+    axes.margins(0.1)
+    axes.set_axis_off()
+    figure.legend(loc="outside upper center", ncols=5, markerscale=7 / size**0.5, columnspacing=1)
+    caption = f"{len(spec.edges):,} links at the start; {len(gone)} of {spec.nodes} peers gone at the end."
+    caption += f" {len(thinned):,} of the links are drawn." * (len(thinned) < len(spec.edges))
+    return Chart("topology", "Topology", caption, figure)
