@@ -10,7 +10,6 @@ from condense.resize import resize
 
 FLOOR = 8.0  # no image may come closer to a sample, and samples this close to each other are duplicates
 PROBES = 256  # samples of a class whose nearest neighbours are measured
-QUANTILE = 0.01  # of those distances: how close real samples of the class come to each other
 CHUNK = 1 << 22  # pixels converted to floating point at a time
 
 
@@ -28,8 +27,8 @@ def near_copies(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which images to withhold, and each one's distance to the nearest sample of any class.
 
-    An image is a near copy if that distance is under FLOOR, under the gap between real samples of its class,
-    or under half the way from that sample to the sample's own nearest neighbour in its class.
+    An image is a near copy if that distance is under FLOOR, under the least gap between samples of its
+    class, or under half the way from that sample to the sample's own nearest neighbour in its class.
     """
     distance, closest = _nearest(images, shard.images, np.arange(len(shard.images)), device)
     limit = np.full(len(images), FLOOR)
@@ -40,7 +39,7 @@ def near_copies(
         queries = shard.images[np.concatenate([probes, closest[beside]])]
         gaps, _ = _nearest(queries, shard.images, rows, device, beyond=FLOOR)
         # A class of one sample, or of its duplicates, has infinite gaps: nothing near it passes.
-        limit[own] = np.maximum(limit[own], np.quantile(gaps[: len(probes)], QUANTILE, method="higher"))
+        limit[own] = np.maximum(limit[own], gaps[: len(probes)].min())
         limit[beside] = np.maximum(limit[beside], gaps[len(probes) :] / 2)
     return distance < limit, distance
 

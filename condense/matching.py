@@ -7,7 +7,9 @@ from torch import Tensor
 from condense.augment import Augmentation
 from condense.embedders import draw_embedder
 from condense.recipe import Recipe
+from condense.spectrum import Pixels, Spectrum
 
+FITTING_SAMPLES = 32
 CPU_CHUNK = 1 << 15  # pixels a channel embedded at a time, so that activations stay in the cache
 
 
@@ -36,38 +38,48 @@ def _deviation(mean_square: Tensor, mean: Tensor) -> Tensor:
 def match(
     start: np.ndarray,
     labels: np.ndarray,
-    real: np.ndarray,
+    reals: list[np.ndarray],
     groups: list[np.ndarray],
     recipe: Recipe,
     rng: np.random.Generator,
     device: torch.device,
 ) -> np.ndarray:
-    """Optimize `start` (grey levels), whose image i stands for rows `groups[i]` of `real`; returns uint8.
+    """Optimize `start` (grey levels), whose image i stands for the samples `groups[i]`; returns uint8.
 
+    `reals` holds the samples of each class in the order of the labels; `groups` counts through them all.
     All classes advance together, and nothing waits for the device between the first step and the last.
     """
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
-    samples = torch.from_numpy(real).to(device)
+    samples = torch.from_numpy(np.concatenate(reals)).to(device)
     members = torch.from_numpy(np.concatenate(groups)).to(device)
-    sizes = torch.tensor([len(rows) for rows in groups], device=device)
+    lengths = np.array([len(rows) for rows in groups])
+    sizes = torch.from_numpy(lengths).to(device)
     firsts = sizes.cumsum(0) - sizes
     in_class = np.unique(labels)[:, None] == labels
     classes = torch.tensor(in_class / in_class.sum(1, keepdims=True), dtype=torch.float32, device=device)
     turn = torch.arange(recipe.real_per_image, device=device)[:, None]
-    chunk = max(1, (CPU_CHUNK if device.type == "cpu" else 1 << 22) // real[0, 0].size)
+    chunk = max(1, (CPU_CHUNK if device.type == "cpu" else 1 << 22) // start[0, 0].size)
 
-    images = _signed(torch.from_numpy(start).to(device)).requires_grad_()
-    adam = _Adam(images)
+    space = Pixels()
+    if recipe.spectrum:
+        space = Spectrum([_signed(part) for part in samples.split(list(map(len, reals)))], classes)
+
+    images, adam = _signed(torch.from_numpy(start).to(device)), _Adam()
     for step in range(recipe.iterations):
-        embed = draw_embedder(recipe.embedders[step % len(recipe.embedders)], generator)
         augment = Augmentation.draw(rng) if recipe.augment else torch.nn.Identity()
-        batch = _signed(samples[members[firsts + (turn + step * len(turn)) % sizes].flatten()])
-        target = torch.cat([embed(part) for part in augment(batch).split(chunk)])
-        features = torch.cat([embed(part) for part in augment(images).split(chunk)])
+        rows = members[firsts + (turn + step * len(turn)) % sizes].flatten()
+        batch = augment(space.whiten(_signed(samples[rows])))
+        name = recipe.embedders[step % len(recipe.embedders)]
+        embed = draw_embedder(name, generator, batch[:: -(-len(batch) // FITTING_SAMPLES)])
+        target = torch.cat([embed(part) for part in batch.split(chunk)])
+        features = torch.cat(
+            [embed(part) for part in augment(space.whiten(images.requires_grad_())).split(chunk)]
+        )
         loss = matching_loss(features, target.view(len(turn), len(images), -1), classes, recipe)
+        direction = adam.direction(space.slope(torch.autograd.grad(loss, images)[0]))
         rate = recipe.lr * (1 - step / recipe.iterations if recipe.decay else 1)
-        adam.step(torch.autograd.grad(loss, images)[0], rate)
-    return ((images.detach() + 1) * 127.5).round().to(torch.uint8).cpu().numpy()
+        images = space.move(images.detach(), -rate * direction).clamp_(-1, 1)
+    return ((images + 1) * 127.5).round().to(torch.uint8).cpu().numpy()
 
 
 def _signed(grey_levels: Tensor) -> Tensor:
@@ -75,16 +87,15 @@ def _signed(grey_levels: Tensor) -> Tensor:
 
 
 class _Adam:
-    """Adam with betas 0.5 and 0.9, clamped to the pixel range. `torch.optim` would import the compiler."""
+    """Adam's direction, with betas 0.5 and 0.9, apart from the step that the space then takes."""
 
-    def __init__(self, images: Tensor) -> None:
-        self._images = images.detach()
-        self._mean, self._square = torch.zeros_like(self._images), torch.zeros_like(self._images)
+    def __init__(self) -> None:
+        self._mean: Tensor | float = 0.0
+        self._square: Tensor | float = 0.0
         self._steps = 0
 
-    def step(self, gradient: Tensor, rate: float) -> None:
+    def direction(self, gradient: Tensor) -> Tensor:
         self._steps += 1
-        self._mean.lerp_(gradient, 1 - 0.5)
-        self._square.lerp_(gradient.square(), 1 - 0.9)
-        scale = (self._square / (1 - 0.9**self._steps)).sqrt_().add_(1e-8)
-        self._images.addcdiv_(self._mean, scale, value=-rate / (1 - 0.5**self._steps)).clamp_(-1, 1)
+        self._mean = mean = 0.5 * gradient + 0.5 * self._mean
+        self._square = square = 0.1 * gradient.square() + 0.9 * self._square
+        return mean / (1 - 0.5**self._steps) / ((square / (1 - 0.9**self._steps)).sqrt() + 1e-8)

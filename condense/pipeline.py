@@ -13,7 +13,7 @@ from condense.matching import match
 from condense.recipe import MIN_GROUP, RECIPES, Recipe
 from condense.resize import resize, unpack
 
-VERSION = 1  # rises whenever the same inputs would give other bytes
+VERSION = 2  # rises whenever the same inputs would give other bytes
 MAX_SIDE = 64  # larger images are optimized at this size
 MAX_GROUP = 100  # samples read for each synthetic image
 BATCH_PIXELS = 1 << 18  # classes are optimized together up to this many synthetic pixels a channel
@@ -117,4 +117,4 @@ def _synthesize(
         groups += [rng.permutation(rows) + offset for rows in members]
         reals.append(real)
     labels = np.repeat(list(counts), list(counts.values()))
-    return match(np.stack(starts), labels, np.concatenate(reals), groups, recipe, rng, device)
+    return match(np.stack(starts), labels, reals, groups, recipe, rng, device)

@@ -15,16 +15,17 @@ MIN_SIDE = 4  # of a packed image
 class Recipe:
     """How to condense. The defaults are the `fast` recipe; docs/condensation.md explains each field."""
 
-    iterations: int = 100
-    lr: float = 0.05
+    iterations: int = 200
+    lr: float = 0.1
     tiles: int | None = None
     size_rule: str = "safe"
     source: str = "synthetic"
     embedders: tuple[str, ...] = ("light",)
     augment: bool = False
     decay: bool = True
-    real_per_image: int = 3
-    group_weight: float = 1.0
+    spectrum: bool = True
+    real_per_image: int = 2
+    group_weight: float = 0.1
     spread_weight: float = 1.0
 
     def __post_init__(self) -> None:
@@ -41,6 +42,7 @@ class Recipe:
             ),
             "augment": (isinstance(self.augment, bool), "True or False"),
             "decay": (isinstance(self.decay, bool), "True or False"),
+            "spectrum": (isinstance(self.spectrum, bool), "True or False"),
             "real_per_image": (_whole(self.real_per_image, 1), "a whole number, 1 or more"),
             "group_weight": (_amount(self.group_weight), "a number, 0 or more"),
             "spread_weight": (_amount(self.spread_weight), "a number, 0 or more"),
@@ -84,6 +86,7 @@ RECIPES = {
         embedders=("cnn", "lenet", "resnet"),
         augment=True,
         decay=False,
+        spectrum=False,
         real_per_image=6,
         group_weight=0.0,
         spread_weight=0.0,

@@ -13,7 +13,7 @@ CHUNK = 1 << 20  # pixels converted to floating point at a time
 def _weights(old: int, new: int) -> torch.Tensor:
     """The new x old matrix that resizes one axis, with antialiasing when it shrinks.
 
-    Its entries are multiples of 2**-14, so products with bytes are exact in float64 in any order of summation.
+    Its entries are multiples of 2**-14, so its products with bytes are exact in float64, in any order.
     """
     offset = (np.arange(new)[:, None] + 0.5) * old / new - 0.5 - np.arange(old)
     t = np.abs(offset) / max(1.0, old / new)
