@@ -95,6 +95,13 @@ class Links(dict[int, Link]):
             if link.state == "expected":
                 link.state, link.deadline = "probing", None
 
+    def doubt(self, round: int) -> None:
+        """The run has reached `round`, so whoever was due before it has long been up, or is gone."""
+        soon = self.now + (self._silence if self._spec.spans_machines else GRACE)
+        for peer, link in self.items():
+            if link.state == "expected" and not link.connected and self._spec.first_round(peer) < round:
+                link.deadline = min(link.deadline or soon, soon)
+
     def excuse(self) -> None:
         """This process was itself stopped for a while, so others' silence means nothing."""
         for link in self.values():

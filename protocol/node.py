@@ -137,6 +137,8 @@ class Node:
         under_way = self._rejoining and any(link.round > self.round for link in awaited.values())
         if under_way or self._stop_asked:
             self._links.hurry()
+        if not self._saved and any(link.through >= self.round for link in awaited.values()):
+            self._links.doubt(self.round)
         spread = self._around.spread
         if not self._ready or (spread and not spread.settled):
             return False
