@@ -49,7 +49,7 @@ def new_folder(out: Path | None, stem: str) -> Path:
     return out
 
 
-def _reserve_ports(count: int) -> list[socket.socket]:
+def reserve_ports(count: int) -> list[socket.socket]:
     """Bound but not listening: no other run can take such a port, while its own peer can."""
     held: list[socket.socket] = []
     for port in random.SystemRandom().sample(PORTS, len(PORTS)):
@@ -80,7 +80,7 @@ class Job:
     """A run whose host this process started."""
 
     def __init__(self, folder: RunFolder, spec: RunSpec, resume: bool, launched: float) -> None:
-        ports = _reserve_ports(spec.members)
+        ports = reserve_ports(spec.members)
         addresses = tuple(Address(port=holder.getsockname()[1]) for holder in ports)
         _replace(folder.spec, spec.model_copy(update={"addresses": addresses}).to_json())
         self.run = Run(folder.path)

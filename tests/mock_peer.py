@@ -1,0 +1,97 @@
+"""A real peer 0, whose fellow members 1 and 2 are played by the test, on loopback."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import numpy as np
+import running
+import zmq
+
+from launcher import children, request
+from launcher.plan import plan
+from launcher.supervisor import reserve_ports
+from peer.keys import make_keys
+from protocol.layout import RunFolder
+from protocol.messages import Model
+from protocol.spec import Address, Sizes
+from protocol.wire import Codec
+
+SIZES = Sizes(shape=(1, 8, 8), classes=tuple("0123456789"), values=650)
+
+
+def model(round, value=0.0, values=SIZES.values):
+    return Model(round, degree=1, samples=10, payload=np.full(values, value, np.float32).tobytes())
+
+
+class Mock:
+    def __init__(self, out, method, rounds, ports, context):
+        flags = {"nodes": 3, "partition": "iid", "device": "cpu", "model": running.LINEAR[1]}
+        asked = request.gather(None, method=method, rounds=rounds, topology="ring", **flags)
+        settings = {"network.silence": 100, "network.startup": 100, "synthetic.iterations": 1}
+        spec = plan(request.stack(asked, request.layer(settings))).spec
+        addresses = [Address(port=holder.getsockname()[1]).model_dump() for holder in ports]
+        self.spec = spec.checked(spec.model_dump() | {"addresses": addresses, "edges": [(0, 1), (1, 2)]})
+        self.out, self.run, self.codec = out, RunFolder(out), Codec(self.spec, SIZES)
+        self._context, self._sockets = context, []
+        out.mkdir()
+        self.run.spec.write_text(self.spec.to_json())
+        make_keys(self.run, range(3))
+        self._inbox = self._open(zmq.PULL)
+        self._inbox.curve_server, self._inbox.curve_secretkey = True, self.keys(1)[1]
+        self._inbox.rcvtimeo = 100_000
+        self._inbox.bind(f"tcp://{self.spec.addresses[1]}")
+        self.host = subprocess.Popen(children.command("peer.host", out, "--peers", 0), start_new_session=True)
+
+    def _open(self, kind):
+        self._sockets.append(self._context.socket(kind))
+        return self._sockets[-1]
+
+    def keys(self, node):
+        return self.run.public_key(node).read_bytes().strip(), self.run.secret_key(node).read_bytes().strip()
+
+    def dial(self, keys, server=None):
+        """A connection to peer 0; without `keys`, an unencrypted one."""
+        push = self._open(zmq.PUSH)
+        push.sndhwm, push.sndtimeo = 0, 1000
+        if keys:
+            push.curve_publickey, push.curve_secretkey = keys
+            push.curve_serverkey = server or self.keys(0)[0]
+        push.connect(f"tcp://{self.spec.addresses[0]}")
+        return push
+
+    def send(self, *messages):
+        """As member 1. A list is sent as it is, frame by frame."""
+        for message in messages:
+            self.push.send_multipart(message if isinstance(message, list) else self.codec.encode(1, message))
+
+    def hear(self, wanted):
+        while not wanted(message := self.codec.decode(0, self._inbox.recv_multipart())):
+            pass
+        return message
+
+    def events(self, kind):
+        return running.events(self.out, 0, kind)
+
+    def wait_for(self, kind, count=1):
+        running.wait_for(lambda: len(self.events(kind)) >= count or self.host.poll() is not None)
+        assert len(self.events(kind)) >= count, self.events("error")
+        return self.events(kind)
+
+
+@contextlib.contextmanager
+def mocked(out, method, rounds):
+    ports, context = reserve_ports(3), zmq.Context()
+    mock = Mock(out, method, rounds, ports, context)
+    try:
+        mock.hear(lambda _: True)
+        mock.push = mock.dial(mock.keys(1))
+        yield mock
+    finally:
+        if mock.host.poll() is None:
+            os.killpg(mock.host.pid, signal.SIGKILL)
+        mock.host.wait()
+        context.destroy(linger=0)
+        for holder in ports:
+            holder.close()
