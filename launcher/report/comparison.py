@@ -43,23 +43,23 @@ class Comparison:
         tables = [group.facets for group in groups]
         unnamed = [key for key in differing(tables) if key not in (*published.keys, *loose)]
         remarks = dict(zip((group.name for group in groups), names(tables, unnamed), strict=True))
-        self._pairs: list[Pair] = []
+        self.pairs: list[Pair] = []
         for claim in claims:
             wanted = {key: value for key, value in claim.settings.items() if key not in loose}
             found = [group for group in groups if all(_has(group, *item) for item in wanted.items())]
             for group in found:
                 remark = [remarks[group.name] * (len(found) > 1), *_other_length(claim, group, loose)]
-                self._pairs.append(Pair(claim, group, ", ".join(filter(None, remark))))
+                self.pairs.append(Pair(claim, group, ", ".join(filter(None, remark))))
             if not found:
-                self._pairs.append(Pair(claim, None, ""))
-        matched = {pair.group.name for pair in self._pairs if pair.group}
+                self.pairs.append(Pair(claim, None, ""))
+        matched = {pair.group.name for pair in self.pairs if pair.group}
         for group in groups:
             if group.name not in matched and group.status != "not run":
                 settings = {key: _value(group, key, claims) for key in published.keys}
-                self._pairs.append(Pair(Claim(settings, {}, ""), group, remarks[group.name]))
+                self.pairs.append(Pair(Claim(settings, {}, ""), group, remarks[group.name]))
 
     def table(self) -> Table:
-        pairs, published = self._pairs, self._published
+        pairs, published = self.pairs, self._published
         values = {key: {pair.claim.settings.get(key, "") for pair in pairs} for key in published.keys}
         keys = [key for key in published.keys if key == "method" or len(values[key]) > 1]
         remarked = any(pair.remark for pair in pairs)
@@ -87,7 +87,7 @@ class Comparison:
         keys = self._published.keys
         rows: list[list[Value]] = [[*keys, "run_with", "status", "metric", "runs"]]
         rows[0] += ["published", "published_std", "measured", "measured_std", "difference", "std_over_seeds"]
-        for pair in self._pairs:
+        for pair in self.pairs:
             group = pair.group
             head: list[Value] = [*(pair.claim.settings.get(key) for key in keys), pair.remark]
             head.append("finished" if group and group.finished == group.trials else pair.status)

@@ -7,9 +7,8 @@ from launcher.inputs.files import blame, read_text
 from launcher.inputs.tables import Row, number, parse_table, plain
 from launcher.report.groups import Figure
 from launcher.request import SHORT_KEYS
-from launcher.sweep.facets import Facets, facets
+from launcher.sweep.facets import Facets, known_keys
 from protocol.errors import InputError
-from protocol.spec import RunSpec
 from protocol.summary import METRICS
 
 MAX_LINES = 2000
@@ -34,7 +33,7 @@ class Published:
 
 
 def read_published(path: Path) -> Published:
-    settings = [key for key in facets(RunSpec(id="", topology="none", nodes=1, edges=())) if key != "seed"]
+    settings = [key for key in known_keys() if key != "seed"]
     headings = {key: [plain(SHORT_KEYS.get(key, key))] for key in [*settings, *_NUMBERS, "note"]}
     with blame(path):
         table = parse_table(read_text(path), MAX_LINES)

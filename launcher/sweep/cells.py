@@ -12,9 +12,10 @@ from launcher import children, request
 from launcher.inputs.files import blame
 from launcher.plan import Plan, plan
 from launcher.runs import read_spec
+from launcher.supervisor import MAX_LOCAL_PEERS
 from launcher.sweep.facets import differing, facets, flat, key_of, names, same, shown
 from launcher.sweep.grid import paired, read_grid
-from launcher.sweep.identity import FILE_DIGITS, run_digest, setup_digest, stored_setup
+from launcher.sweep.identity import FILE_DIGITS, content_digest, run_digest, setup_digest, stored_setup
 from launcher.sweep.manifest import Entry
 from protocol.errors import InputError
 from protocol.layout import RunFolder
@@ -34,13 +35,15 @@ class Cell:
 
 def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
     """In order of seed, so that a sweep cut short has whole comparisons. Equal cells count once."""
-    wishes = read_grid(file)
-    overrides = request.gather(assignments=assignments)
-    trees = paired([request.stack(wish.settings, overrides) for wish in wishes])
+    content_digest.cache_clear()
+    wishes = read_grid(file, request.gather(assignments=assignments))
+    trees = paired([wish.settings for wish in wishes])
     plans = []
     for wish, tree in zip(wishes, trees, strict=True):
         with blame(f"{file}: the cell with {wish.choices}" if wish.choices else file):
             plans.append(plan(tree))
+            if plans[-1].spec.nodes > MAX_LOCAL_PEERS:
+                raise InputError(f"a sweep runs on one machine, so with at most {MAX_LOCAL_PEERS} peers")
     tables = [facets(planned.spec) for planned in plans]
     titles = names(tables, [*differing(tables), "seed"])
     existing = _existing(out)
@@ -49,13 +52,12 @@ def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
         spec, setup = planned.spec, setup_digest(planned.spec, planned.owners)
         mark = run_digest(spec, setup)
         folder = existing.get(mark) or f"{_slug(title)}_{mark}"
-        named = flat(wish.settings).get("dataset")
-        local = Path(spec.data.source).is_absolute() and named not in (None, spec.data.source)
+        local = Path(spec.data.source).is_absolute() and wish.dataset not in (None, spec.data.source)
         entry = Entry(
             folder=folder,
             setup=setup,
             label=wish.label,
-            stands_for=shown(named) if local else None,
+            stands_for=shown(wish.dataset) if local else None,
             facets=table,
         )
         cells.setdefault(mark, Cell(planned, entry, out / folder, title, flat(tree)))

@@ -34,6 +34,7 @@ def sweep(
     Given again, it skips the runs that finished and resumes the others.
     """
     from launcher.inputs.files import blame
+    from launcher.runs import is_locked
     from launcher.sweep import cells as planning
     from launcher.sweep.manifest import SUFFIX, Manifest
     from launcher.sweep.runner import standing
@@ -52,6 +53,9 @@ def sweep(
     click.echo(f"{len(chosen)} cells: {len(chosen) - len(due)} finished, {len(due)} to run")
     if dry_run:
         return
+    busy = InputError(f"another sweep is running in {out}; wait, or name another --out")
+    if is_locked(out / ".lock"):
+        raise busy
     planning.check_inputs(due)
     with blame(out):
         out.mkdir(parents=True, exist_ok=True)
@@ -60,7 +64,7 @@ def sweep(
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"another sweep is running in {out}; wait, or name another --out") from None
+            raise busy from None
         Manifest(cells=tuple(cell.entry for cell in cells)).write(out / f"{file.stem}{SUFFIX}")
         status = _run(due, jobs)
     click.echo(f"see the results with: launcher report {out}")

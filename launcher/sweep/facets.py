@@ -74,6 +74,11 @@ def facets(spec: RunSpec) -> Facets:
     return {key: shown(found[key]) for key in dict.fromkeys([*_FIRST, *found])}
 
 
+@cache
+def known_keys() -> tuple[str, ...]:
+    return tuple(facets(RunSpec(id="", topology="none", nodes=1, edges=())))
+
+
 def _churn(schedule: Schedule) -> str:
     counts = Counter(event.kind for event in schedule.events)
     parts = [f"{count} {kind}" for kind, count in sorted(counts.items())]

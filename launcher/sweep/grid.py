@@ -11,12 +11,13 @@ from typing import Any
 from launcher import request
 from launcher.inputs.files import blame
 from launcher.plan import UNLINKED
-from launcher.sweep.facets import flat, same, shown
+from launcher.sweep.facets import flat, key_of, known_keys, same, shown
 from protocol.errors import InputError
 from protocol.presets import PRESETS, Tree, overlay
 
 MAX_CELLS = 1000
 VERSION = 1
+Rule = tuple[dict[str, list[Any]], Tree]  # the values that call for it, and what it sets
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,12 @@ class Wish:
 
     settings: Tree
     label: str | None
+    dataset: Any  # as the file has it
     choices: str  # what the grid and the case chose, for an error message
 
 
-def read_grid(path: Path) -> list[Wish]:
-    """Later layers win: the base, the grid, the case, and then each rule that applies."""
+def read_grid(path: Path, overrides: Tree) -> list[Wish]:
+    """Later layers win: the base, the grid, the case, each rule that applies, and `overrides`."""
     base = {_section(key): value for key, value in request.read_toml(path).items()}
     with blame(path):
         if (version := base.pop("version", VERSION)) != VERSION:
@@ -40,12 +42,12 @@ def read_grid(path: Path) -> list[Wish]:
         count = sum(math.prod(map(len, grid.values())) for grid in grids)
         if count > MAX_CELLS:
             raise InputError(f"it has {count:,} cells, and the limit is {MAX_CELLS:,}; split it")
-        below = request.layer(base, path.parent)
+        below = _layer(base, path.parent)
         changes = [_rule(rule, path.parent) for rule in rules]
         return [
             wish
             for case, grid in zip(cases, grids, strict=True)
-            for wish in _wishes(below, grid, request.layer(case, path.parent), changes)
+            for wish in _wishes(below, grid, _layer(case, path.parent), changes, overrides)
         ]
 
 
@@ -70,39 +72,51 @@ def _axes(grid: Any, folder: Path, prefix: str = "") -> dict[str, list[Tree]]:
         if isinstance(values, dict):
             axes |= _axes(values, folder, f"{key}.")
         elif isinstance(values, list) and values:
-            layers = [request.layer({key: None if _is_none(value) else value}, folder) for value in values]
-            axes[request.SHORT_KEYS.get(key, key)] = layers
+            axes[key_of(key)] = [_layer({key: value}, folder) for value in values]
         else:
             raise InputError(f"grid: {key} needs a list of one or more values, as in {key} = [a, b]")
     return axes
 
 
-def _is_none(value: Any) -> bool:
-    """TOML has no null."""
-    return isinstance(value, str) and value.lower() == "none"
+def _layer(settings: Tree, folder: Path) -> Tree:
+    return request.layer(_with_nulls(settings), folder)
 
 
-def _rule(rule: Tree, folder: Path) -> tuple[dict[str, list[Any]], Tree]:
+def _with_nulls(value: Any) -> Any:
+    """TOML has no null, so "none" stands for it, as it does in `--set`."""
+    if isinstance(value, dict):
+        return {key: _with_nulls(inner) for key, inner in value.items()}
+    return None if isinstance(value, str) and value.lower() == "none" else value
+
+
+def _rule(rule: Tree, folder: Path) -> Rule:
     when = rule.pop("when", None)
     if not isinstance(when, dict) or not when:
         raise InputError('each of the rules needs a condition, as in when = { method = ["dpsgd"] }')
     conditions = {key: value if isinstance(value, list) else [value] for key, value in flat(when).items()}
-    return conditions, request.layer(rule, folder)
+    for key in conditions:
+        if key not in (*known_keys(), "label") and not key.startswith("churn."):
+            raise InputError(f"rules: when: {key}: unknown key")
+    return conditions, _layer(rule, folder)
 
 
 def _wishes(
-    below: Tree, grid: dict[str, list[Tree]], case: Tree, rules: list[tuple[dict[str, list[Any]], Tree]]
+    below: Tree, grid: dict[str, list[Tree]], case: Tree, rules: list[Rule], overrides: Tree
 ) -> Iterator[Wish]:
+    if "churn" in grid:  # a schedule replaces another, where other tables merge
+        below = {**below, "churn": None}
     for point in itertools.product(*grid.values()):
         settings = reduce(request.stack, [*point, case], below)
-        written = {"method": "relay", **flat(settings)}
+        dataset = flat(settings).get("dataset")
+        written = {"method": "relay", **flat(request.stack(settings, overrides))}
+        written["dataset"] = dataset or written.get("dataset")
         for when, change in rules:
             if all(any(same(written.get(key), value) for value in when[key]) for key in when):
                 settings = request.stack(settings, change)
-        label = settings.get("label")
+        settings = request.stack(settings, overrides)
+        label = settings.pop("label", None)
         choices = ", ".join(f"{key}={shown(value)}" for key, value in flat(overlay(*point, case)).items())
-        settings = {key: value for key, value in settings.items() if key != "label"}
-        yield Wish(settings, None if label is None else str(label), choices)
+        yield Wish(settings, None if label is None else str(label), dataset, choices)
 
 
 def paired(trees: list[Tree]) -> list[Tree]:

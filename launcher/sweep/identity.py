@@ -49,11 +49,11 @@ def _by_content(value: Any) -> Any:
     if not isinstance(value, str) or not Path(value).is_absolute():
         return value
     file, _, function = value.rpartition(":") if ".py:" in value else (value, "", "")
-    return [_content(Path(file)), function] if Path(file).exists() else value
+    return [content_digest(Path(file)), function] if Path(file).exists() else value
 
 
 @cache
-def _content(path: Path) -> str:
+def content_digest(path: Path) -> str:
     """Every file's name and size, and the first megabyte of the first few. Reading all would be slow."""
     names = [file.relative_to(path) for file in path.rglob("*") if file.is_file()] or [Path()]
     found = hashlib.sha256()

@@ -72,7 +72,10 @@ class Runner:
     def _attempt(self, cell: Cell) -> dict[str, Any] | None:
         """The run's summary, or None if the sweep was stopped before it."""
         try:
-            job = self._job(cell)
+            run = self._earlier(cell)
+            if run and standing(cell) == "finished":
+                return run.summary()
+            job = self._job(cell, run)
             return job.follow(lambda run: self._look(cell, run)) if job else None
         except (InputError, OSError) as error:
             return {"state": "failed", "error": str(error)}
@@ -80,12 +83,16 @@ class Runner:
             self._jobs.pop(cell.entry.folder, None)
             self._snapshots.pop(cell.entry.folder, None)
 
-    def _job(self, cell: Cell) -> Job | None:
+    def _earlier(self, cell: Cell) -> Run | None:
+        """The run that is already in the cell's folder. One that outlived its sweep is waited for."""
         run = Run(cell.path) if not self.stopped and RunFolder(cell.path).spec.exists() else None
-        while run and run.running and not self.stopped:  # it outlived an earlier sweep
+        while run and run.running and not self.stopped:
             self._look(cell, run)
             time.sleep(LOOK_EVERY)
             run.refresh()
+        return run
+
+    def _job(self, cell: Cell, run: Run | None) -> Job | None:
         with self._starting:
             if self.stopped:
                 return None
