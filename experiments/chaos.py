@@ -1,7 +1,7 @@
 """Kills, freezes and restarts the peers of real 16-peer runs, and checks what is left.
 
-`python experiments/chaos.py` applies 200 faults. A seed fixes which faults hit whom and in what order, but
-not the round at which each lands. `--stalls` measures how long one fault holds up the neighbours.
+`python experiments/chaos.py` applies 200 faults. A seed fixes which faults hit whom from which round, but
+not the moment at which each lands. `--stalls` measures how long one fault holds up the neighbours.
 """
 
 import argparse
@@ -32,7 +32,8 @@ from protocol.history import parse
 
 METHODS = ("relay", "dpsgd", "gossip", "federated")
 NODES = 16
-FAULTS_A_RUN = 25
+ROUNDS = 150
+FAULTS_A_RUN, BURSTS = 25, 10
 SILENCE = 2.0
 PATIENCE = 120  # seconds without any peer closing a round, after which the run counts as hung
 STEP_SECONDS = 0.1
@@ -137,13 +138,15 @@ class Trial:
 
 
 def havoc(trial: Trial, draws: random.Random, faults: int) -> Counter[str]:
-    """Apply the faults, about two a second. The host restarts whoever is killed."""
+    """Apply the faults in bursts, so that they overlap. The host restarts whoever is killed."""
     tally: Counter[str] = Counter()
     thaws: dict[int, float] = {}
     kinds = draws.choices(("kill", "short freeze", "long freeze"), (3, 1, 1), k=faults - 1)
     kinds.insert(draws.randrange(faults), "restart of all")
-    plan = [(kind, draws.randrange(NODES), draws.expovariate(2)) for kind in kinds]
-    trial.reach(3)
+    rounds = sorted(draws.choices(draws.sample(range(ROUNDS * 3 // 4), BURSTS), k=faults))
+    plan = [
+        (*fault, draws.randrange(NODES), draws.expovariate(3)) for fault in zip(kinds, rounds, strict=True)
+    ]
     due = 0.0
     for _ in trial.watch():
         now = time.monotonic()
@@ -152,7 +155,9 @@ def havoc(trial: Trial, draws: random.Random, faults: int) -> Counter[str]:
             del thaws[node]
         if not plan or now < due:
             continue
-        kind, node, pause = plan[0]
+        kind, round, node, pause = plan[0]
+        if max(history.round for history in trial.run.histories.values()) < round:
+            continue
         if kind == "restart of all":
             if any(history.phase == "finished" for history in trial.run.histories.values()):
                 continue
@@ -183,7 +188,7 @@ def chaos(folder: Path, faults: int, seed: int) -> None:
             break
         method = METHODS[index % len(METHODS)]
         settings = (f"network.silence={SILENCE}", "network.restart_after=1", f"seed={seed + index}")
-        trial = Trial(folder / f"{index}-{method}", method, 200, *settings)
+        trial = Trial(folder / f"{index}-{method}", method, ROUNDS, *settings)
         try:
             tally = havoc(trial, random.Random(f"{seed} {index}"), min(faults, FAULTS_A_RUN))
             faults -= tally.total()

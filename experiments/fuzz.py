@@ -6,6 +6,7 @@ answer must decode. Run `python experiments/fuzz.py --seconds 600`.
 
 import argparse
 import dataclasses
+import math
 import random
 import time
 from collections import Counter
@@ -24,7 +25,7 @@ from protocol.wire import Codec
 SIZES = Sizes(shape=(1, 8, 8), classes=("a", "b"), values=4)
 WEIGHTS = bytes(16)
 NUMBERS = (-1, 0, 0, 1, 1, 2, 3, 4, 5, 29, 30, 31, 2**31 - 1, 2**48 - 1)
-MISFITS = (None, True, -(2**63), 2**64 - 1, 0.5, float("nan"), float("inf"), "", "1", "left", b"", (), {})
+MISFITS: Any = (None, True, -(2**63), 2**64 - 1, 0.5, math.nan, math.inf, "", "1", "left", b"", (), {})
 MESSAGES_A_NODE = 200
 
 
