@@ -13,8 +13,10 @@ def split(images: np.ndarray, count: int, rng: np.random.Generator) -> list[np.n
     """Balanced k-means on thumbnails: `count` arrays of rows, whose lengths differ by one at most."""
     points = F.adaptive_avg_pool2d(torch.from_numpy(images).float(), THUMBNAIL).flatten(1)
     points -= points.mean(0)
-    groups = np.array_split(rng.permutation(len(points)), count)
-    centres = points[[rows[0] for rows in groups]]
+    # Seeds are spread along a long axis, so that far-apart kinds get centres in proportion to their numbers.
+    axis = points[points.norm(dim=1).argmax()]
+    groups = np.array_split((points @ axis).argsort(stable=True).numpy(), count)
+    centres = points[[int(rng.choice(rows)) for rows in groups]]
     for _ in range(ROUNDS):
         plan = _transport(points, centres)
         centres = plan.T @ points / plan.sum(0)[:, None]

@@ -65,7 +65,8 @@ def match(
         space = Spectrum([_signed(part) for part in samples.split(list(map(len, reals)))], classes)
 
     images, adam = _signed(torch.from_numpy(start).to(device)), _Adam()
-    for step in range(recipe.iterations):
+    steps = recipe.iterations_for(images.shape[1])
+    for step in range(steps):
         augment = Augmentation.draw(rng) if recipe.augment else torch.nn.Identity()
         rows = members[firsts + (turn + step * len(turn)) % sizes].flatten()
         batch = augment(space.whiten(_signed(samples[rows])))
@@ -77,7 +78,7 @@ def match(
         )
         loss = matching_loss(features, target.view(len(turn), len(images), -1), classes, recipe)
         direction = adam.direction(space.slope(torch.autograd.grad(loss, images)[0]))
-        rate = recipe.lr * (1 - step / recipe.iterations if recipe.decay else 1)
+        rate = recipe.lr * (1 - step / steps if recipe.decay else 1)
         images = space.move(images.detach(), -rate * direction).clamp_(-1, 1)
     return ((images + 1) * 127.5).round().to(torch.uint8).cpu().numpy()
 

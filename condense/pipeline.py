@@ -13,7 +13,7 @@ from condense.matching import match
 from condense.recipe import MIN_GROUP, RECIPES, Recipe
 from condense.resize import resize, unpack
 
-VERSION = 2  # rises whenever the same inputs would give other bytes
+VERSION = 3  # rises whenever the same inputs would give other bytes
 MAX_SIDE = 64  # larger images are optimized at this size
 MAX_GROUP = 100  # samples read for each synthetic image
 BATCH_PIXELS = 1 << 18  # classes are optimized together up to this many synthetic pixels a channel

@@ -15,7 +15,7 @@ MIN_SIDE = 4  # of a packed image
 class Recipe:
     """How to condense. The defaults are the `fast` recipe; docs/condensation.md explains each field."""
 
-    iterations: int = 200
+    iterations: int | None = None
     lr: float = 0.1
     tiles: int | None = None
     size_rule: str = "safe"
@@ -31,7 +31,10 @@ class Recipe:
     def __post_init__(self) -> None:
         names = self.embedders if isinstance(self.embedders, tuple) else ()
         checks = {
-            "iterations": (_whole(self.iterations, 0), "a whole number, 0 or more"),
+            "iterations": (
+                self.iterations is None or _whole(self.iterations, 0),
+                "None or a whole number, 0 or more",
+            ),
             "lr": (_amount(self.lr) and self.lr > 0, "a positive number"),
             "tiles": (self.tiles is None or _whole(self.tiles, 1), "None or a whole number, 1 or more"),
             "size_rule": (self.size_rule in ("safe", "paper"), "'safe' or 'paper'"),
@@ -50,6 +53,11 @@ class Recipe:
         for field, (valid, expected) in checks.items():
             if not valid:
                 raise ValueError(f"{field} must be {expected}, not {getattr(self, field)!r}")
+
+    def iterations_for(self, channels: int) -> int:
+        if self.iterations is None:
+            return 200 if channels > 1 else 100
+        return self.iterations
 
     def tiles_for(self, shape: tuple[int, ...]) -> int:
         """Images per side of a slot, the bytes of one full-size image, for images shaped CxHxW."""
@@ -80,7 +88,7 @@ def _amount(value: object) -> bool:
 
 RECIPES = {
     "paper": Recipe(
-        iterations=90,
+        iterations=150,
         lr=0.01,
         tiles=1,
         embedders=("cnn", "lenet", "resnet"),
