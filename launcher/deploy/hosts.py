@@ -60,6 +60,7 @@ def write(planned: Plan, machines: Sequence[Machine], out: Path, private: bool) 
     spec = planned.spec
     if len(machines) > spec.nodes:
         raise InputError(f"the hosts file has {len(machines)} machines, but the run only {spec.nodes} peers")
+    machines = _in_order_of(spec.names or (), machines)
     even = shares(spec.nodes, len(machines))
     counts = [machine.peers or share for machine, share in zip(machines, even, strict=True)]
     if sum(counts) != spec.nodes:
@@ -95,6 +96,17 @@ def spread(machines: Sequence[Machine], counts: Sequence[int], first_port: int) 
             address = {"host": machine.host, "port": port, "bind": bind, "bind_port": listens}
             seats[-1][first + offset] = Address.checked(address, machine.host)
     return seats
+
+
+def _in_order_of(names: Sequence[str], machines: Sequence[Machine]) -> Sequence[Machine]:
+    """Where the graph's nodes are called as the machines are, each node runs on its namesake."""
+    wanted = [name.casefold() for name in names]
+    for call in (lambda machine: (machine.name or "").casefold(), lambda machine: machine.host):
+        if sorted(map(call, machines)) == sorted(wanted):
+            called = {call(machine): machine for machine in machines}
+            if len(called) == len(machines):
+                return [called[name] for name in wanted]
+    return machines
 
 
 def _check_reach(machines: Sequence[Machine]) -> None:

@@ -39,23 +39,22 @@ def make_keys(bundle: Bundle) -> list[Path]:
 def local_settings(
     bundle: Bundle, data: Sequence[str], test: str | None, model: str | None, device: str | None
 ) -> Tree:
-    """A private bundle is a stranger's word: it runs no code and reads no path that the member did not name."""
+    """Beside a member's own data, only code and paths that the member names are used."""
     manifest, spec = Manifest.of(bundle), read_spec(bundle)
     owners, plugin = [node for node in manifest.peers if node != spec.hub], plugin_of(spec)
-    if manifest.private:
-        if not all(bundle.secret_key(node).exists() for node in manifest.peers):
-            raise InputError(f"make your keys first: launcher keys {bundle.home}")
+    if manifest.private and not all(bundle.secret_key(node).exists() for node in manifest.peers):
+        raise InputError(f"make your keys first: launcher keys {bundle.home}")
+    if data or manifest.private:
+        if not spec.data.folders or bundle.shards.exists():
+            raise InputError(f"--data: {bundle.home} came with its data")
         if plugin and not model:
             raise InputError(f"the model is Python code: read {bundle.model_code}, then name it with --model")
         if spec.data.test and not test:
             raise InputError(f"name your copy of the common test set, {spec.data.test!r}, with --test")
-    settings: Tree = {"device": device} if device else {}
-    if data or manifest.private:
-        if not spec.data.folders or bundle.shards.exists():
-            raise InputError(f"--data: {bundle.home} came with its data")
         if len(data) != len(owners):
             names = ", ".join(map(spec.name, owners))
             raise InputError(f"give --data FOLDER once for each peer of this machine: {names}")
+    settings: Tree = {"device": device} if device else {}
     if test:
         settings["data.test"] = test
     if model:
@@ -119,9 +118,10 @@ def _line(spec: RunSpec, event: Event, said: set[object]) -> str | None:
             return None
         said.add(cause)
         if "another run" in event["reason"]:
+            sender = event["sender"]
             return (
-                f"warning: peer {spec.name(event['sender'])} at {spec.addresses[event['sender']]} has "
-                "another run.json, model or initial.safetensors than this machine; they will not train together"
+                f"warning: peer {spec.name(sender)} at {spec.addresses[sender]} has another run.json, "
+                "model or initial.safetensors than this machine; they will not train together"
             )
     elif kind not in _SHOWN:
         return None
