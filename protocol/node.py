@@ -118,6 +118,8 @@ class Node:
         self._follow_stop()
         hub = self._spec.hub
         if hub not in (None, self._me) and (hub not in self._links or self._links[hub].state == "lost"):
+            if self._stop_asked and self._phase == "preparing":
+                return self._close("interrupted")
             return self._close(
                 "failed", "the aggregator is lost, and a federated run cannot go on without it"
             )
@@ -135,7 +137,7 @@ class Node:
             return self._close("interrupted")
         awaited = self._links.awaited(self.round)
         under_way = self._rejoining and any(link.round > self.round for link in awaited.values())
-        if under_way or self._stop_asked:
+        if under_way or (self._stop_asked and self._spec.spans_machines):
             self._links.hurry()
         if not self._saved and any(link.through >= self.round for link in awaited.values()):
             self._links.doubt(self.round)
