@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from peer.allocator import keep_freed_memory
 from protocol.errors import InputError
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ def fork(work: Callable[[], int]) -> int:
     try:
         while held_by_host:
             os.close(held_by_host.pop())
+        keep_freed_memory()
         status = work()
     except BaseException:
         traceback.print_exc()

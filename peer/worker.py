@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from peer.allocator import release_freed_memory
 from peer.context import Context, explain
 from peer.learning.evaluation import evaluate, sketch
 from peer.learning.learner import Learner
@@ -81,6 +82,7 @@ class Worker(threading.Thread):
         # Gossip peers all take the mean number of steps, or small ones would finish early and untrained.
         even = spec.exchange.strategy == "gossip" and context.shard.mean_samples
         steps = spec.train.local_steps or math.ceil((even or samples) / spec.train.batch_size)
+        release_freed_memory()
         return s.Ready(samples, steps, own)
 
     def _own_set(self) -> SyntheticSet:
