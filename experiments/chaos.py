@@ -57,13 +57,13 @@ class Trial:
         sets = [word for setting in ("synthetic.iterations=1", *settings) for word in ("--set", setting)]
         self._launch("start", "--out", str(out), "--model", f"{__file__}:paced", *options, *sets)
         while not (out / "peers").exists():
-            assert self.launcher.poll() is None, self.launcher.communicate()
+            assert self.launcher.poll() is None, "the run did not start"
             time.sleep(0.1)
         self.run = Run(out)
 
     def _launch(self, *arguments: str) -> None:
         command = [sys.executable, "-P", "-m", "launcher", *arguments]
-        self.launcher = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        self.launcher = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
     def watch(self) -> Iterator[None]:
         """Yield twenty times a second for as long as the launcher lives."""
@@ -98,12 +98,12 @@ class Trial:
         return [process for process in found if str(self.out) in (process.info["cmdline"] or ())]
 
     def kill(self) -> None:
-        while processes := self.processes():
+        while (processes := self.processes()) or Run(self.out).running:
             for process in processes:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             time.sleep(0.05)
-        self.launcher.communicate()
+        self.launcher.wait()
 
     def restart(self) -> None:
         self.kill()
@@ -117,7 +117,7 @@ class Trial:
         """Wait for the end, and look at every process and file."""
         for _ in self.watch():
             pass
-        assert self.launcher.returncode == 0, self.launcher.communicate()
+        assert self.launcher.returncode == 0, f"exit status {self.launcher.returncode}"
         assert not self.processes(), f"stray processes: {self.processes()}"
         assert not self.run.folder.host_log.read_text(), f"see {self.run.folder.host_log}"
         peers = json.loads(self.run.folder.summary.read_text())["peers"]

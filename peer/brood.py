@@ -94,7 +94,8 @@ class Brood:
             return 1
 
     def _start_due(self) -> None:
-        for node in [*self._late, *self._restarts]:
+        # A stopping run may yet reach a late member's round, and its neighbours then wait for it.
+        for node in [*self._restarts, *(() if self._running else self._late)]:
             if self._stopping or self._stores[node].folder.stop.exists():
                 self._call_off(node)
         reached = max((self._rounds[node] for node in self._running.values()), default=None)

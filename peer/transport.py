@@ -4,6 +4,7 @@ A peer pulls from one listening socket, and pushes to each neighbour over a sock
 of a message is whoever proved its key in the CURVE handshake, never what the message claims.
 """
 
+import contextlib
 import os
 import queue
 import socket
@@ -86,6 +87,7 @@ class Transport:
         inbox.tcp_keepalive = 1
         inbox.backlog = 1024
         self._door = inbox.get_monitor_socket(_BAD_HANDSHAKE, "inproc://door")
+        self._door.rcvhwm = 0  # ZeroMQ's thread would block on a full monitor, and serve nobody
         endpoint = _endpoint(host, address.bind_port or address.port)
         try:
             inbox.bind(endpoint)
@@ -171,8 +173,7 @@ class Transport:
             elif ready is self._gate:
                 yield from self._admit()
             elif ready is self._door:
-                self._door.recv_multipart()
-                yield s.Log("refused", {"reason": "it has no key, or the keys of another run"})
+                yield from self._turned_away()
             elif ready in self._monitors:
                 event = parse_monitor_message(ready.recv_multipart())["event"]
                 up = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -203,6 +204,13 @@ class Transport:
             yield s.Log("refused", {"address": address.decode(), "reason": "its key is not a member's"})
         else:
             self._gate.send_multipart([version, request, b"200", b"OK", b"%d" % member, b""])
+
+    def _turned_away(self) -> Iterator[s.Log]:
+        """One line for all handshakes that have failed before they reached the gate."""
+        with contextlib.suppress(zmq.Again):
+            while True:
+                self._door.recv_multipart(zmq.NOBLOCK)
+        yield s.Log("refused", {"reason": "it has no key, or the keys of another run"})
 
     def close(self) -> None:
         for peer in list(self._pushes):

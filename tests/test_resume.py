@@ -25,9 +25,10 @@ RUNS = {
 }
 
 
-def interrupt(trial, *faults):
-    """Ctrl-C, while peer 0 is in its eighth step."""
-    with trial.during(*faults, {"do": "wait", "peer": 0, "step": 7}, expect=130) as launcher:
+def interrupt(trial, *faults, step=7, command=None):
+    """Ctrl-C, while peer 0 is in this step."""
+    waiting = {"do": "wait", "peer": 0, "step": step}
+    with trial.during(*faults, waiting, command=command, expect=130) as launcher:
         trial.until_waiting(0)
         launcher.send_signal(signal.SIGINT)
         trial.until((trial.out / "peers/0/stop").exists)
@@ -100,6 +101,21 @@ def test_a_detached_run_is_stopped_and_then_outlives_its_launcher(tmp_path):
         trial.go()
     assert trial.states == ["finished"] * 4
     assert "already finished" in running.launcher(*trial.resume).stdout
+
+
+def test_a_stop_while_peers_start_or_join_loses_nobody(tmp_path):
+    churn = [{"node": 5, "round": 9, "kind": "join"}]  # it starts at round 8, where the second stop falls
+    unbroken, trial = (Trial(tmp_path / out, "federated", 12, "--nodes", 12, churn=churn) for out in "ab")
+    with trial.during({"do": "wait", "step": 0}, expect=130) as launcher:
+        trial.until((trial.out / "peers/0/events.jsonl").exists)
+        launcher.send_signal(signal.SIGINT)
+        trial.until(lambda: (trial.out / "peers/0/stop").exists() or trial.events(0, "end"))
+        trial.go()
+    interrupt(trial, step=7 - len(trial.rounds(0)), command=trial.resume)
+    assert running.summary(trial.out)["peers"][0]["round"] in (8, 9)
+    trial.run(command=trial.resume)
+    assert not any(trial.lost(node) for node in range(13))
+    assert running.same_models(unbroken.run().out, trial.out, range(12))
 
 
 def test_a_stop_before_a_due_restart_is_resumable(tmp_path):
