@@ -152,4 +152,4 @@ def test_each_published_row_has_its_cell_with_data_in_a_local_folder(tmp_path, f
     groups = group([Trial(cell.path, cell.entry) for cell in found])
     pairs = Comparison(read_published(file.with_suffix(".csv")), groups).pairs
     assert sorted(pair.group.name for pair in pairs) == sorted(found.name for found in groups)
-    assert not any(pair.remark for pair in pairs)
+    assert len(pairs) == len(read_published(file.with_suffix(".csv")).claims)

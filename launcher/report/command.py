@@ -50,7 +50,6 @@ def report(
     for folder in filter(None, [figures, tensorboard, *(out.parent for out in outs)]):
         with blame(folder):
             folder.mkdir(parents=True, exist_ok=True)
-    formats.print_tables(shown, settings, remarks)
 
     texts = {
         ".csv": formats.as_csv(comparison.tidy() if comparison else tables.tidy(grouped)),
@@ -71,6 +70,7 @@ def report(
         from launcher.report import boards
 
         boards.export(found, tensorboard)
+    formats.print_tables(shown, settings, remarks)  # last, so that a closed pipe costs no file
     for path in filter(None, [*outs, figures, tensorboard]):
         click.echo(f"wrote {path}")
 

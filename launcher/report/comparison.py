@@ -48,7 +48,9 @@ class Comparison:
             wanted = {key: value for key, value in claim.settings.items() if key not in loose}
             found = [group for group in groups if all(_has(group, *item) for item in wanted.items())]
             for group in found:
-                remark = [remarks[group.name] * (len(found) > 1), *_other_length(claim, group, loose)]
+                remark = [remarks[group.name], *_other_length(claim, group, loose)]
+                if group.status == "not run" and len(found) == 1:
+                    remark = []
                 self.pairs.append(Pair(claim, group, ", ".join(filter(None, remark))))
             if not found:
                 self.pairs.append(Pair(claim, None, ""))

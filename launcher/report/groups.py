@@ -98,21 +98,25 @@ def group(trials: Sequence[Trial]) -> list[Group]:
     return [Group(title, alike) for title, alike in zip(titles, members, strict=True)]
 
 
-def titles_of(trials: Sequence[Trial]) -> list[str]:
-    """A distinct name for each: its label, if it has one, and the settings that set it apart."""
+def titles_of(trials: Sequence[Trial], apart: Sequence[str] = ()) -> list[str]:
+    """A distinct name for each: its label, if it has one, and the settings in which it differs.
+
+    The settings in `apart` are shown elsewhere, so trials that differ in them may share a name.
+    """
     titles = [""] * len(trials)
     for label in {trial.entry.label for trial in trials}:
         places = [at for at, trial in enumerate(trials) if trial.entry.label == label]
         tables = [trials[at].entry.facets for at in places]
-        keys = differing(tables)
+        keys = [key for key in differing(tables) if key not in apart]
         if label and len({table["method"] for table in tables}) == 1:
             keys.remove("method")
         for at, name in zip(places, names(tables, keys), strict=True):
             titles[at] = ", ".join(filter(None, [label, name]))
-    counts = Counter(titles)
+    scenes = names([trial.entry.facets for trial in trials], apart)
+    counts = Counter(zip(titles, scenes, strict=True))
     return [
-        title if counts[title] == 1 else f"{title} ({trial.path.name})"
-        for title, trial in zip(titles, trials, strict=True)
+        title if counts[title, scene] == 1 else f"{title} ({trial.path.name})"
+        for title, scene, trial in zip(titles, scenes, trials, strict=True)
     ]
 
 

@@ -73,18 +73,19 @@ def _panels(groups: Sequence[Group]) -> list[Panel]:
     linked = all(table["degree"] != "none" for table in tables)
     scene = (*_SCENE, *("degree", "topology") * linked)
     keys = [key for key in differing(tables) if key in scene] if tables else []
+    lines = titles_of([group.trials[0] for group in groups], apart=keys)
     scenes = defaultdict(list)
-    for title, group in zip(names(tables, keys), groups, strict=True):
-        scenes[title].append(group)
+    for title, line, group in zip(names(tables, keys), lines, groups, strict=True):
+        scenes[title].append((line, group))
     most = len(COLOURS)
     if len(scenes) == len(groups):  # nothing else differs, so the scenarios are what is compared
         parts = [groups[at : at + most] for at in range(0, len(groups), most)]
         return [("", {group.name: group for group in part}) for part in parts]
-    panels = []
-    for title, alike in scenes.items():
-        lines = list(zip(titles_of([group.trials[0] for group in alike]), alike, strict=True))
-        panels += [(title, dict(lines[at : at + most])) for at in range(0, len(lines), most)]
-    return panels
+    return [
+        (title, dict(alike[at : at + most]))
+        for title, alike in scenes.items()
+        for at in range(0, len(alike), most)
+    ]
 
 
 def _curves(kind: str, panels: list[Panel], lines: list[str], courses: Mapping[Path, Course]) -> Chart:
@@ -112,7 +113,7 @@ def _curves(kind: str, panels: list[Panel], lines: list[str], courses: Mapping[P
         handles |= drawn
     for axes in grid[: len(panels)]:
         low, high = axes.get_ylim()
-        axes.set_ylim((0, high) if kind == "distance" else (max(low, -1), min(high, 101)))
+        axes.set_ylim((0, high) if kind == "distance" else (max(low, -1), min(max(high, 5), 101)))
     for axes in grid[len(panels) :]:
         axes.remove()
     if one_legend:
@@ -137,7 +138,9 @@ def _mark(axes: Axes, courses: list[Course]) -> None:
     across = axes.get_xaxis_transform()
     if rounds:
         axes.vlines(rounds, 0, 1, transform=across, color=FAINT, linewidth=0.7, linestyle=":", zorder=1)
-        axes.plot(rounds, [0.015] * len(rounds), "^", transform=across, color=ALARM, markersize=5)
+        axes.plot(
+            rounds, [0.015] * len(rounds), "^", transform=across, color=ALARM, markersize=5, clip_on=False
+        )
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y")

@@ -34,7 +34,8 @@ class Published:
 
 def read_published(path: Path) -> Published:
     settings = [key for key in known_keys() if key != "seed"]
-    headings = {key: [plain(SHORT_KEYS.get(key, key))] for key in [*settings, *_NUMBERS, "note"]}
+    headings = {key: [plain(SHORT_KEYS.get(key, key))] for key in [*settings, *_NUMBERS]}
+    headings["note"] = ["notes", "remark", "remarks", "comment", "comments", "source"]
     with blame(path):
         table = parse_table(read_text(path), MAX_LINES)
         found = next(filter(None, (table.headed(headings, ["method", name]) for name in COMPARED)), None)

@@ -42,9 +42,12 @@ def story(run: Run, node: int) -> Story:
     idle = b"".join(line for line in lines if b'"idle": "' in line)
     told.idle = list(map(int, re.findall(rb'"round": (\d+)', idle)))
     for event in parse((line for line in lines if not line.startswith(b'{"event": "eval')), False):
-        if event["event"] == "jumped":
-            told.gaps.append(slice(event["skipped_from"], event["round"]))
+        if event["event"] == "start" and event["incarnation"] and not event["resumed"]:
             told.marks.append(("restarted", event["round"]))
+        elif event["event"] == "jumped":
+            told.gaps.append(slice(event["skipped_from"], event["round"]))
+            back = ("restarted", event["skipped_from"])
+            told.marks = [(mark[0], event["round"]) if mark == back else mark for mark in told.marks]
         elif event["event"] == "crash":
             told.marks.append(("crashed", event["round"]))
         elif event["event"] == "linked":
@@ -74,7 +77,7 @@ def timeline(run: Run, stories: dict[int, Story]) -> Chart:
     few = len(rows) <= MAX_LABELS
     if few:
         axes.hlines(np.arange(len(rows) - 1) + 0.5, 0, rounds, color="white", linewidth=40 / len(rows))
-    handles: list[Patch | Line2D] = [Patch(color=TRAINING, label="training")]
+    handles: list[Patch | Line2D] = [Patch(color=TRAINING, label="active")]
     if any(told.idle for told in stories.values()):
         handles.append(Patch(color=PAUSED, label="paused"))
     for kind, (marker, colour) in _MARKS.items():
@@ -87,7 +90,8 @@ def timeline(run: Run, stories: dict[int, Story]) -> Chart:
     axes.set(xlabel="round", ylabel="peer", xlim=extent[:2], ylim=extent[2:])
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     figure.legend(handles=handles, loc="outside upper center", ncols=5, columnspacing=1, handlelength=1.2)
-    return Chart("timeline", "Timeline", "What each peer did in each round.", figure)
+    caption = "What each peer did in each round. A round spent catching up counts as paused."
+    return Chart("timeline", "Timeline", caption, figure)
 
 
 def topology(run: Run, stories: dict[int, Story]) -> Chart:
@@ -101,7 +105,7 @@ def topology(run: Run, stories: dict[int, Story]) -> Chart:
     else:
         places = nx.spring_layout(graph, seed=0)
     links = {(min(a, b), max(a, b)) for a, told in stories.items() for b in told.linked}
-    added = [link for link in sorted(links) if not graph.has_edge(*link)]
+    added = [link for link in sorted(links) if not graph.has_edge(*link) and gone.isdisjoint(link)]
     figure = canvas(HALF, 4.4)
     axes = figure.subplots()
     thinned = spec.edges[:: len(spec.edges) // MAX_EDGES + 1]

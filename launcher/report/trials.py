@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,6 +53,8 @@ class Trial:
             reached = max(peer["round"] for peer in peers)
             cause = f": {self.summary['error']}" if self.summary["error"] else ""
             where = f"round {reached} of {self.entry.facets['rounds']}"
+            if scores := [peer["accuracy"] for peer in peers if peer["accuracy"] is not None]:
+                where += f" (its peers last scored {statistics.fmean(scores):.1f}%)"
             yield f"{self.path.name} is left out of the tables: {self.state} at {where}{cause}"
             return
         absent = [peer for peer in peers if not folder.peer(peer["id"]).events.exists()]
