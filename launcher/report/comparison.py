@@ -81,7 +81,7 @@ class Comparison:
                 row += [written(theirs), written(ours), "-" if difference is None else f"{difference:+.2f}"]
             rows.append(row)
         shared = ", ".join(f"{key}={min(values[key])}" for key in published.keys if key not in keys)
-        caption = [published.credit, f"All rows: {shared}." * bool(shared), "± is the spread over peers."]
+        caption = [published.credit, f"Published for {shared}." * bool(shared), "± is the spread over peers."]
         caption += dict.fromkeys(pair.claim.note for pair in pairs)
         return Table("Published and measured", " ".join(filter(None, caption)), headings, rows, texts)
 
