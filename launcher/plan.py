@@ -1,5 +1,6 @@
 """From a tree of settings to the resolved run, with explicit edges and churn events."""
 
+import functools
 import math
 import secrets
 import tempfile
@@ -14,7 +15,7 @@ from protocol.churn import Schedule
 from protocol.errors import InputError
 from protocol.layout import RunFolder
 from protocol.presets import PRESETS, Tree, overlay
-from protocol.settings import Settings
+from protocol.settings import Data, Settings
 from protocol.spec import RunSpec
 from protocol.strict import Strict
 from protocol.topology import GENERATORS, Graph, check_size, first_split, generate
@@ -117,19 +118,20 @@ def _with_length(settings: Settings, nodes: int) -> Settings:
         tree["train"]["rounds"] = train.epochs
     elif train.epochs and train.local_steps:
         a_round = nodes * train.local_steps * train.batch_size
-        tree["train"]["rounds"] = math.ceil(train.epochs * _training_samples(settings) / a_round)
+        tree["train"]["rounds"] = math.ceil(train.epochs * _training_samples(settings.data) / a_round)
     if settings.evaluation.every is None:
         tree["evaluation"]["every"] = math.ceil(tree["train"]["rounds"] / CURVE_POINTS)
         tree["evaluation"]["curve_samples"] = settings.evaluation.curve_samples or CURVE_SAMPLES
     return Settings.checked(tree)
 
 
-def _training_samples(settings: Settings) -> int:
-    if settings.data.folders:
+@functools.cache
+def _training_samples(data: Data) -> int:
+    if data.folders:
         raise InputError(
             "with private folders nobody knows the length of an epoch of this method; use --rounds"
         )
-    data = settings.data.model_copy(update={"partition": "iid"})
+    data = data.model_copy(update={"partition": "iid"})
     probe = RunSpec(data=data, id="probe", topology="none", nodes=1, edges=())
     with tempfile.TemporaryDirectory() as folder:
         RunFolder(Path(folder)).spec.write_text(probe.to_json())

@@ -67,7 +67,7 @@ def layer(settings: Mapping[str, Any], base: Path = Path()) -> Tree:
         if key == "model.pretrained" and isinstance(value, bool):
             value = "default" if value else None
         if key in _LISTS:
-            items = value if isinstance(value, list | tuple) else str(value).split(",")
+            items = value or [] if isinstance(value, list | tuple | None) else str(value).split(",")
             value = [str(item).strip() for item in items]
         if key in _PATHS:
             if isinstance(value, list):
