@@ -108,6 +108,10 @@ def conclude(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> in
     status = conclusion.conclude(spec, bundle, contexts)
     if status == 0:
         watch.close(bundle, spec)
+    if arguments.wait:  # `docker compose up` itself says nothing of the outcome
+        summary = json.loads(bundle.summary.read_text())
+        score = f"test accuracy {summary['accuracy']['mean']:.2f}%" if summary["accuracy"] else None
+        print("; ".join(filter(None, [summary["state"], score, summary["error"]])))
     return status
 
 
