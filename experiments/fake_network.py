@@ -41,7 +41,9 @@ class Process:
 
 
 class FakeNetwork:
-    def __init__(self, spec: RunSpec, seed: int = 0, delay: float = 0.02, images: int = 1) -> None:
+    def __init__(
+        self, spec: RunSpec, seed: int = 0, delay: float = 0.02, images: int = 1, sizes: Sizes = SIZES
+    ) -> None:
         """Each message and job takes up to `delay` seconds, as drawn from `seed`."""
         self.spec = spec
         self.now = 0.0
@@ -56,6 +58,7 @@ class FakeNetwork:
         self._random = random.Random(seed)
         self._delay = delay
         self._images = images
+        self._sizes = sizes
         self._crashed_at: dict[int, int] = {}
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -87,7 +90,7 @@ class FakeNetwork:
         crashed_at = self._crashed_at.get(me, -1)
         node = Node(
             self.spec,
-            SIZES,
+            self._sizes,
             me,
             saved=json.loads(state),
             sets=stored,
@@ -96,7 +99,9 @@ class FakeNetwork:
         )
         process = self.processes[me] = Process(node, value)
         self.endings.pop(me, None)
-        own = SyntheticSet(me, self.spec.set_due(me), (me, 1), (self._images, 0), SIZES.shape)
+        rest = (0,) * (len(self._sizes.classes) - 2)
+        counts, shown = (me, 1, *rest), (self._images, 0, *rest)
+        own = SyntheticSet(me, self.spec.set_due(me), counts, shown, self._sizes.shape)
         ready = s.Ready(samples=0 if me == self.spec.hub else 1 + me, steps=2, own=own)
         self._tick(me, process)
         self.at(self.now + self._wait(), partial(self.tell, me, ready, process))
@@ -165,8 +170,8 @@ class FakeNetwork:
                 self._end(me, action)
             case s.Crash(round):
                 self._crashed_at[me] = round
-                event = next(e for e in self.spec.churn.events if (e.node, e.round) == (me, round))
-                self.kill(me, event.restart_after)
+                crash = next(e for e in self.spec.churn.events if (e.node, e.round) == (me, round))
+                self.kill(me, crash.restart_after)
             case _:
                 self._work(me, process, action)
 

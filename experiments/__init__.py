@@ -1,0 +1,1 @@
+"""Studies and benchmarks. They run from a checkout, and are not installed."""
