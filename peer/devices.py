@@ -18,7 +18,7 @@ USABLE_MEMORY = 0.9  # of a slice; the rest is for the CUDA contexts, which the 
 @dataclass(frozen=True)
 class Placement:
     slice: str | None = None  # a value for CUDA_VISIBLE_DEVICES; None is the CPU
-    memory_share: float = 1
+    memory_share: float = 1.0
     threads: int = 1
 
     @property

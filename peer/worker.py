@@ -99,8 +99,8 @@ class Worker(threading.Thread):
         learner = self._learner
         match job:
             case s.Train():
-                loss = learner.train(job.round, job.steps, job.partners, job.gone)
-                return s.Trained(loss, learner.share() if job.share else None)
+                learner.train(job.round, job.steps, job.partners, job.gone)
+                return s.Trained(*learner.outcome(job.share))
             case s.Merge():
                 (learner.become if job.replace else learner.mix)(job.parts)
             case s.Use():
@@ -114,7 +114,7 @@ class Worker(threading.Thread):
                     job.round, arrays, {"node": job.state, "learner": state, "shard": self._digest}
                 )
             case s.Conclude():
-                learner.share()  # refuses a model that the last step has ruined
+                learner.outcome()  # refuses a model that the last step has ruined
                 write_tensors(self._store.folder.model, learner.model.state_dict())
                 if job.state == "finished":
                     self._store.log("evaluating")

@@ -32,7 +32,10 @@ class Neighbourhood:
         self.membership = Membership(spec, me)
         self.strategy = strategy(spec, me, self.links, self.membership, out)
         budget = min(sizes.set_budget(spec), spec.network.max_message)
-        self.spread = Spread(spec.synthetic.hops, budget, self.links, out) if spec.spreads_sets else None
+        late = len(spec.joins) / spec.members
+        self.spread = (
+            Spread(spec.synthetic.hops, budget, late, self.links, out) if spec.spreads_sets else None
+        )
         self.stop_heard = False
         self._next_heartbeat = 0.0
         self._repaired: tuple[m.Fact, ...] = ()

@@ -139,4 +139,4 @@ class Sizes(Strict):
             return settings.checkpoints.every
         if settings.train.local_steps is None or settings.train.local_steps >= 50:
             return 1
-        return 10 if self.values < 1_000_000 else 50
+        return 25 if self.values < 1_000_000 else 50

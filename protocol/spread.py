@@ -13,7 +13,9 @@ from protocol.signals import Keep, Outbox, Use
 
 
 class Spread:
-    def __init__(self, hops: int, budget: int, links: Links, out: Outbox) -> None:
+    def __init__(self, hops: int, budget: int, late: float, links: Links, out: Outbox) -> None:
+        """`late` is the share of the members that join late. Founders leave room for their sets."""
+        self._reserved = int(budget * min(0.5, max(late, 0.125))) if late else 0
         self._limit = hops
         self._room = budget
         self._links = links
@@ -116,7 +118,8 @@ class Spread:
         room = self._room - sum(offer[2] for _, offer in self._pulls.values())
         wants: dict[int, list[int]] = {}
         for _, origin, peer, offer in sorted(candidates):
-            if origin not in self._pulls and offer[2] <= room and (peer, origin) not in self._spoiled:
+            fits = offer[2] <= room - (0 if offer[3] else self._reserved)
+            if fits and origin not in self._pulls and (peer, origin) not in self._spoiled:
                 room -= offer[2]
                 self._pulls[origin] = (peer, offer)
                 wants.setdefault(peer, []).append(origin)

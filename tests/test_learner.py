@@ -132,7 +132,7 @@ def test_relays_update_follows_its_formulas():
         step = 0.5 * (step - step.mean(1, keepdims=True)).ravel()
         iterate = iterate - 0.3 * (step * min(1, 0.4 / np.linalg.norm(step)) - drift)
         learner.train(round, 1, [1], ())
-        assert np.frombuffer(learner.share(), np.float32) == pytest.approx(iterate, abs=1e-5)
+        assert np.frombuffer(learner.outcome()[1], np.float32) == pytest.approx(iterate, abs=1e-5)
         theirs = np.random.default_rng(round).normal(0, 0.1, 192)
         learner.mix([] if link == "down" else [other(theirs, 0.25, link == "restart")])
         pull = 0 if link == "down" else 0.25 * (theirs - iterate)

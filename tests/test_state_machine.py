@@ -217,6 +217,12 @@ def test_sets_come_once_nearest_first_within_hops_and_budget(graph, hops, room, 
     assert sent[SyntheticSet] == sum(len(network.used[node]) - 1 for node in graph)
 
 
+def test_founders_leave_room_for_a_late_members_set():
+    join = [{"node": 0, "round": 3, "kind": "join"}]
+    network = FakeNetwork(make_spec(nx.cycle_graph(12), "relay", join, synthetic={"budget": 8 * 96})).run()
+    assert all(len(network.sets[node]) == 9 and 0 in network.sets[node] for node in range(1, 12))
+
+
 def test_a_leavers_set_and_the_news_reach_everyone():
     spec = make_spec(nx.path_graph(7), "relay", [{"node": 0, "round": 0}], exchange={"repair": False})
     network = FakeNetwork(spec).run()

@@ -1,6 +1,5 @@
 """One peer's model, data and optimizer: it trains, and mixes with other models."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
@@ -49,6 +48,7 @@ class Learner:
         self._order = np.empty(0, np.int64)
         self._run_step: Callable[[], None] | None = None
         self._loss = torch.zeros((), device=self._device)
+        self._steps = 0
         self._sent = model.values
         self._wire = getattr(torch, settings.model.wire)
 
@@ -82,10 +82,10 @@ class Learner:
             )
         return self._step
 
-    def train(self, round: int, steps: int, partners: Sequence[int], gone: Collection[int]) -> float | None:
-        """Take `steps` steps, and return their mean loss; None if there is nothing to train on."""
+    def train(self, round: int, steps: int, partners: Sequence[int], gone: Collection[int]) -> None:
+        self._steps = steps
         if not steps:
-            return None
+            return
         if gone != self._gone:
             self._gone = gone
             self._objective.set_members(self._me, self._counts, gone)
@@ -102,12 +102,6 @@ class Learner:
             for plan in self._upload(plans):
                 self._plan.copy_(plan)
                 self._run_step()
-        loss = self._loss.item() / steps
-        if not math.isfinite(loss):
-            raise FloatingPointError(
-                f"the loss became {'NaN' if math.isnan(loss) else loss}; try a lower --lr"
-            )
-        return loss if len(self._plan) else None
 
     def _step(self) -> None:
         if len(self._plan):
@@ -123,17 +117,28 @@ class Learner:
             self.model.gradient.zero_()
         self._optimizer.step()
 
-    def share(self) -> memoryview:
-        """A copy of the model as it travels."""
-        values = self._sent = torch.cat([self._optimizer.iterate, self.model.statistics]).to(self._wire)
-        if values.is_cuda:
-            values = torch.empty_like(values, device="cpu", pin_memory=True).copy_(values)
-        copy = values.numpy()
-        if not np.isfinite(copy).all():
+    def outcome(self, share: bool = True) -> tuple[float | None, memoryview | None]:
+        """The mean loss of the last steps, if any had samples, and a copy of the model as it travels."""
+        if share:
+            self._sent = torch.cat([self._optimizer.iterate, self.model.statistics]).to(self._wire)
+        total, *copies = self._download([self._loss, self._sent] if share else [self._loss])
+        if not np.isfinite(total):
+            raise FloatingPointError(f"the loss became {str(total).replace('nan', 'NaN')}; try a lower --lr")
+        if share and not np.isfinite(copies[0]).all():
             raise FloatingPointError(
                 f"the model became non-finite as {self._settings.model.wire}; lower --lr"
             )
-        return copy.data.cast("B")
+        loss = float(total) / self._steps if self._steps and len(self._plan) else None
+        return loss, copies[0].data.cast("B") if share else None
+
+    def _download(self, tensors: list[Tensor]) -> list[np.ndarray]:
+        """Peers take turns on a shared GPU, so wait for it once only, and asleep."""
+        tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+        if self._device == "cuda":
+            done = torch.cuda.Event(blocking=True)
+            done.record()
+            done.synchronize()
+        return [tensor.numpy() for tensor in tensors]
 
     def mix(self, others: Sequence[Other]) -> None:
         """Move towards each of the others by its weight. They are summed in the order given.
