@@ -17,7 +17,7 @@ def overlay(*layers: Tree) -> Tree:
 
 
 # Sets for the whole network, replayed beside real samples. Switched on by `synthetic.use`.
-_RELAYED: Tree = {"synthetic": {"hops": 12, "recipe": "fast", "shift": 0.1, "scale": 0.2}}
+_RELAYED: Tree = {"synthetic": {"hops": 12, "recipe": "fast", "shift": 0.09, "scale": 0.2}}
 _THESIS: Tree = overlay(
     _RELAYED,
     {"train": {"rounds": 50, "local_steps": None, "batch_size": 32}, "synthetic": {"batch_size": 32}},
@@ -30,8 +30,8 @@ PRESETS: dict[str, Tree] = {
             "train": {
                 "rounds": 200,
                 "local_steps": 1,
-                "batch_size": 32,
-                "lr": 0.3,
+                "batch_size": 16,
+                "lr": 0.2,
                 "warmup": 30,
                 "decay": 0.5,
                 "clip": 30,
@@ -40,10 +40,11 @@ PRESETS: dict[str, Tree] = {
                 "drift": 0.7,
                 "balance": True,
                 "shield": 0.01,
+                "margin": 1,
                 "shift": 0.06,
                 "flip": None,
             },
-            "synthetic": {"use": "replay", "batch_size": 16, "weight": 0.7},
+            "synthetic": {"use": "replay", "weight": 0.7},
             "exchange": {"mixing": "degree-sum", "gain": 1.4, "momentum": 0.6, "repair": True, "catch_up": 5},
         },
     ),

@@ -49,6 +49,7 @@ class Train(Strict):
     prox: Weight = 0  # FedProx's mu
     balance: bool = False
     shield: Weight = 0  # floor of the logit adjustment for departed classes; 0 is off
+    margin: Weight = 0  # by which a departed class must win in training
     shift: Share = 0  # of the image's side
     flip: bool | None = False  # None: colour images only
 
@@ -129,4 +130,5 @@ class Settings(Strict):
     @property
     def spreads_sets(self) -> bool:
         """Whether peers trade synthetic sets, or at least the class counts that come with them."""
-        return self.synthetic.use not in ("off", "only") or self.train.balance or self.train.shield > 0
+        counts = self.train.balance or self.train.shield or self.train.margin
+        return self.synthetic.use not in ("off", "only") or bool(counts)

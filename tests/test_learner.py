@@ -81,11 +81,14 @@ def test_anchors_do_not_move(batch):
 def test_replay_balances_classes_and_shields_the_departed(batch):
     inputs, module, logits = batch
     loss = objective(
-        module, train={"balance": True, "shield": 0.01}, synthetic={"use": "replay", "weight": 0.3}
+        module,
+        train={"balance": True, "shield": 0.01, "margin": 2},
+        synthetic={"use": "replay", "weight": 0.3},
     )
     counts = {0: np.array([30, 10, 0]), 1: np.array([30, 0, 0]), 2: np.array([0, 30, 50])}
     loss.set_members(0, counts, gone={2})
     weights = [40 / 60 * 2 / 3, 40 / 40 * 2 / 3]
+    logits = np.array(logits) - [0, 1.5, 2]
     offsets = np.log([1.01, 0.26, 0.01])
     real = np.mean([weights[LABELS[i]] * cross_entropy(logits[i] + offsets, LABELS[i]) for i in range(3)])
     replayed = np.mean([cross_entropy(logits[i], LABELS[i]) for i in (3, 4)])
@@ -129,7 +132,7 @@ def test_relays_update_follows_its_formulas():
     iterate, drift, speed = model.copy(), 0, 0
     for round, link in enumerate(["up", "up", "down", "up", "restart", "up"]):
         step = gradient(model, data)
-        step = 0.5 * (step - step.mean(1, keepdims=True)).ravel()
+        step = (step - step.mean(1, keepdims=True)).ravel()
         iterate = iterate - 0.3 * (step * min(1, 0.4 / np.linalg.norm(step)) - drift)
         learner.train(round, 1, [1], ())
         assert np.frombuffer(learner.outcome()[1], np.float32) == pytest.approx(iterate, abs=1e-5)

@@ -16,7 +16,7 @@ from peer.learning.datasets import Split
 
 @dataclass(frozen=True)
 class Jitter:
-    shift: float = 0  # of the image's side, in whole pixels
+    shift: float = 0  # of the image's side; in whole pixels, which keeps an image sharp, unless it is scaled
     scale: float = 0
     flip: bool = False
 
@@ -49,7 +49,10 @@ class Stream:
             zoom = 1 + jitter.scale * random.uniform(-1, 1, count)
             plan[:, 1] = zoom * (random.choice((-1, 1), count) if jitter.flip else 1)
             plan[:, 5] = zoom
-            plan[:, 3::3] = random.integers(-reach, reach + 1, (count, 2)) * 2 / sides
+            if jitter.scale:
+                plan[:, 3::3] = random.uniform(-2, 2, (count, 2)) * jitter.shift
+            else:
+                plan[:, 3::3] = random.integers(-reach, reach + 1, (count, 2)) * 2 / sides
         return plan.reshape(steps, self.size, 7)
 
     def _indices(self, count: int, random: np.random.Generator) -> np.ndarray:

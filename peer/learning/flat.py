@@ -34,10 +34,6 @@ class FlatModel:
         self.statistics = self.values[len(self.weights) :]
         self.gradient = torch.zeros_like(self.weights)
         self.gradients = self._views(self.gradient, self.parameters)
-        linear = any(isinstance(layer, nn.Linear) for layer in module.modules())
-        head = {id(parameter) for parameter in models.head(module).parameters()} if linear else set()
-        pairs = zip(self.parameters, self.gradients, strict=True)
-        self.head_gradients = [gradient for parameter, gradient in pairs if id(parameter) in head]
         self.train()
 
     def _views(self, flat: Tensor, tensors: list[Tensor] | list[nn.Parameter]) -> list[Tensor]:

@@ -31,6 +31,7 @@ class Objective:
         self._module = module
         self._class_weights = torch.ones(classes, device=device)
         self._offsets = torch.zeros(classes, device=device)
+        self._margins = torch.zeros(classes, device=device)
         self._terms = torch.tensor([1, settings.synthetic.contrast], dtype=torch.float32, device=device)
         self._features = torch.empty(0)
         if settings.synthetic.use == "anchors":
@@ -50,15 +51,17 @@ class Objective:
         present = [held for member, held in counts.items() if member not in gone]
         ever = np.sum(list(counts.values()), axis=0)
         known = ever.clip(min=1)
+        still_held = np.sum(present, axis=0) / known
+        self._margins.copy_(torch.from_numpy(train.margin * (1 - still_held) * (ever > 0)))
         if train.balance:  # so that the network as a whole minimizes a class-balanced loss
             weights = counts[me].sum() / known * len(present) / max(1, np.count_nonzero(ever))
             self._class_weights.copy_(torch.from_numpy(weights))
         if train.shield:  # so that real samples hardly push down a class that only synthetic ones speak for
-            self._offsets.copy_(torch.from_numpy(np.log(np.sum(present, axis=0) / known + train.shield)))
+            self._offsets.copy_(torch.from_numpy(np.log(still_held + train.shield)))
 
     def __call__(self, inputs: Tensor, labels: Tensor, real: int) -> Tensor:
         synthetic = self._settings.synthetic
-        logits = self._module(inputs)
+        logits = self._module(inputs) - self._margins  # a departed class must win by that much more
         each = functional.cross_entropy(logits[:real] + self._offsets, labels[:real], reduction="none")
         own = (each * self._class_weights[labels[:real]]).sum()
         borrowed = len(labels) - real

@@ -16,7 +16,7 @@ from protocol.settings import Settings, Train
 
 LOWEST_DRIFT_RATE = 0.3  # of the peak rate; dividing by less would blow the drift terms up
 KERNEL_CENTRING = 0.7  # how much of each kernel's mean is taken out of its gradient
-HEAD_RATE = 0.5
+LONGEST_ABSENCE = 10  # rounds for which a silent neighbour's drift term goes on pushing
 
 
 class Pull(NamedTuple):
@@ -58,7 +58,8 @@ class Optimizer:
         if self._drift is not None:
             self._drift.zero_()
             for peer in partners:
-                self._drift.add_(self._term(f"drift.{peer}"))
+                if self.mixed_in.get(str(peer), round) >= round - LONGEST_ABSENCE:
+                    self._drift.add_(self._term(f"drift.{peer}"))
 
     def step(self) -> None:
         train, weights, gradient = self._train, self._model.weights, self._model.gradient
@@ -81,8 +82,6 @@ class Optimizer:
                 gradient.sub_(gradient.mean((2, 3), keepdim=True), alpha=KERNEL_CENTRING)
             if gradient.dim() > 1 and gradient[0].numel() > 1:
                 gradient.sub_(gradient.mean(tuple(range(1, gradient.dim())), keepdim=True))
-        for gradient in self._model.head_gradients:
-            gradient.mul_(HEAD_RATE)
 
     def mix(self, pulls: Iterable[Pull], total_weight: float) -> None:
         """Close the round."""
@@ -96,9 +95,9 @@ class Optimizer:
                 drift.add_(gap, alpha=self._train.drift * weight / self._distance)
             if exchange.momentum:
                 unbroken = not restart and self.mixed_in.get(str(peer)) == self._round - 1
-                self.mixed_in[str(peer)] = self._round
                 speed = self._term(f"speed.{peer}", keep=unbroken)
                 gap = torch.add(gap, speed, alpha=exchange.momentum, out=speed)
+            self.mixed_in[str(peer)] = self._round
             self.iterate.add_(gap, alpha=exchange.gain * weight)
         if self._train.averaging:
             self._model.weights.lerp_(self.iterate, self._train.averaging)
