@@ -188,7 +188,7 @@ def chaos(folder: Path, faults: int, seed: int) -> None:
             break
         method = METHODS[index % len(METHODS)]
         settings = (f"network.silence={SILENCE}", "network.restart_after=1", f"seed={seed + index}")
-        trial = Trial(folder / f"{index}-{method}", method, ROUNDS, *settings)
+        trial = Trial(folder / f"{index}-{method}", method, ROUNDS, "checkpoints.every=10", *settings)
         try:
             tally = havoc(trial, random.Random(f"{seed} {index}"), min(faults, FAULTS_A_RUN))
             faults -= tally.total()

@@ -12,6 +12,7 @@ import running
 from launcher.runs import is_locked
 
 PLUGINS = Path(__file__).with_name("faulty_plugins.py")
+QUICK = ("synthetic.iterations=1", "checkpoints.every=10")
 
 
 def pace(seconds, **where):
@@ -25,7 +26,7 @@ class Trial:
         self.out = out
         self.start = ["start", "--out", out, *running.SMALL, "--method", method, "--rounds", rounds]
         self.start += ["--model", f"{PLUGINS}:{model}", "--local-steps", 1, *options]
-        self.start += [word for text in ("synthetic.iterations=1", *settings) for word in ("--set", text)]
+        self.start += [word for text in (*QUICK, *settings) for word in ("--set", text)]
         self.start += running.churn_option(out, churn)
         self.resume = ["resume", out]
 

@@ -52,12 +52,11 @@ class Mock:
         return self.run.public_key(node).read_bytes().strip(), self.run.secret_key(node).read_bytes().strip()
 
     def dial(self, keys, server=None):
-        """A connection to peer 0; without `keys`, an unencrypted one."""
+        """A connection to peer 0."""
         push = self._open(zmq.PUSH)
         push.sndhwm, push.sndtimeo = 0, 1000
-        if keys:
-            push.curve_publickey, push.curve_secretkey = keys
-            push.curve_serverkey = server or self.keys(0)[0]
+        push.curve_publickey, push.curve_secretkey = keys
+        push.curve_serverkey = server or self.keys(0)[0]
         push.connect(f"tcp://{self.spec.addresses[0]}")
         return push
 

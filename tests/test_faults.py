@@ -156,6 +156,7 @@ def test_losing_the_aggregator_is_a_clear_error(tmp_path):
         trial.go()
     assert trial.stderr.count("the aggregator is lost") == 1
     assert summary(trial.out)["aggregator"]["state"] == "crashed"
+    assert trial.run(command=trial.resume).states == [FINISHED] * 4
 
 
 def test_a_gossip_peer_is_not_held_back_by_a_slow_one(tmp_path):

@@ -19,6 +19,9 @@ from protocol import messages as m
 from protocol.wire import Codec
 
 POISON = 1e6
+PLAIN_GREETING = (
+    b"\xff\0\0\0\0\0\0\0\1\x7f\3\1NULL".ljust(64, b"\0") + b"\4\x1a\5READY\x0bSocket-Type\0\0\0\4PUSH"
+)
 
 
 def finish(mock):
@@ -34,9 +37,12 @@ def reasons(events):
 def test_only_members_are_heard_and_each_only_as_itself(tmp_path):
     with mocked(tmp_path / "run", "dpsgd", 1) as mock:
         poison = mock.codec.encode(1, model(0, POISON))
+        address = ("127.0.0.1", mock.spec.addresses[0].port)
+        with socket.create_connection(address) as raw:  # by hand, since ZeroMQ's client would hang up first
+            raw.sendall(PLAIN_GREETING + bytes([0, len(poison[0])]) + poison[0])
+            assert "no key" in mock.wait_for("refused")[0]["reason"]
         stranger, other_server = zmq.curve_keypair(), zmq.curve_keypair()[0]
         for keys, server, reason in [
-            (None, None, "no key"),
             (stranger, None, "not a member's"),
             (mock.keys(0), None, "not a member's"),
             (stranger, other_server, "another run"),
@@ -49,7 +55,7 @@ def test_only_members_are_heard_and_each_only_as_itself(tmp_path):
             mock.wait_for("refused", before + 1)
             push.close(linger=0)
             running.wait_for(lambda: reason in reasons(mock.events("refused"))[-1])  # noqa: B023
-        with socket.create_connection(("127.0.0.1", mock.spec.addresses[0].port)) as raw:
+        with socket.create_connection(address) as raw:
             raw.sendall(b"\x01\x00" + bytes([len(poison[0]) + 1, 0]) + poison[0])  # ZMTP 1 has no handshake
 
         mock.dial(mock.keys(2)).send_multipart(poison)
