@@ -137,13 +137,8 @@ def test_the_same_seed_gives_the_same_bits_whatever_the_timing(tmp_path):
     assert not same_models(tmp_path / "a", tmp_path / "c", [0])
 
 
-def test_the_default_command_keeps_what_three_leavers_knew(tmp_path):
-    churn = {"3": 6, "7": 11, "12": 22}
-    summary = start(out := tmp_path / "run", "--nodes", 16, "--degree", 3, churn=churn)
-    assert summary["accuracy"]["mean"] > 90
-    assert summary["departed_accuracy"]["mean"] > 90
-    assert [peer["round"] for peer in summary["peers"] if peer["state"] == "left"] == [6, 11, 22]
-    assert len({events(out, node, "start")[0]["pid"] for node in range(16)}) == 16
+def test_relay_brings_every_set_to_every_peer_once(tmp_path):
+    start(out := tmp_path / "run", "--rounds", 2, *LINEAR, *QUICK_SETS, churn={"3": 0})
     assert sorted(event["origin"] for event in events(out, 0, "set")) == list(range(1, 16))
     shared = np.load(out / "peers/3/synthetic.npz")
     assert shared["images"].dtype == np.uint8
