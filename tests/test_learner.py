@@ -191,9 +191,16 @@ def test_the_flat_model_is_the_same_function_and_a_frozen_backbone_stays_out(nam
     expected = module(images / 127.5 - 1)
     model = FlatModel(Model(name=name), module, "cpu")
     assert torch.allclose(model.module.eval()(model.inputs(images)), expected, atol=1e-4)
-    assert len(model.values) == sum(t.numel() for t in module.state_dict().values() if t.is_floating_point())
+    shared = [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+    assert len(model.values) == sum(tensor.numel() for tensor in shared)
     frozen = FlatModel(Model(name=name, freeze=True), module, "cpu")
     assert len(frozen.values) == 4 * (models.head(module).in_features + 1)
+
+
+def test_every_tensor_is_aligned_as_cudnn_needs():
+    model = FlatModel(Model(), models.build("shufflenetv2", (3, 32, 32), 10), "cpu")
+    tensors = [tensor for tensor in model.module.state_dict().values() if tensor.is_floating_point()]
+    assert {tensor.data_ptr() % 16 for tensor in tensors} == {0}
 
 
 def test_sketches_keep_distances():

@@ -10,6 +10,9 @@ import safetensors.numpy
 from PIL import Image
 from running import LINEAR, PLUGINS, SMALL, events, launcher, same_models, start, states, weights
 
+from peer.learning.pretrained import locate
+from protocol.errors import InputError
+
 QUICK_SETS = ["--set", "synthetic.iterations=1"]
 SIZES = [5, 9, 14, 7, 11]
 
@@ -209,31 +212,44 @@ def test_private_folders_agree_on_labels_by_name(tmp_path):
     assert summary["departed_accuracy"] is None
 
 
-def test_fine_tuning_real_weights_sends_only_the_head_and_exports(tmp_path):
-    options = ["--model", "resnet18", "--nodes", 2, "--classes", "0,1", "--partition", "iid", "--epochs", 3]
-    options += [
-        "--method",
-        "federated",
-        "--set",
-        "model.freeze=true",
-        "--set",
-        "data.size=32",
-        "--eval-every",
-        0,
-    ]
-    from peer.learning.pretrained import locate
-    from protocol.errors import InputError
-
+@pytest.fixture(scope="module")
+def imagenet():
+    """ResNet18's real weights."""
     try:
-        original = safetensors.numpy.load_file(locate("resnet18", "default"))
+        return safetensors.numpy.load_file(locate("resnet18", "default"))
     except InputError:
         if os.environ.get("CI"):
             raise
         pytest.skip("the pretrained weights cannot be had here")
-    summary = start(out := tmp_path / "run", *options, "--pretrained")
+
+
+FINE_TUNING = [
+    "--model",
+    "resnet18",
+    "--pretrained",
+    "--method",
+    "federated",
+    "--nodes",
+    2,
+    "--eval-every",
+    0,
+]
+
+
+def test_fine_tuning_a_frozen_backbone_sends_only_the_head_and_exports(tmp_path, imagenet):
+    options = ["--classes", "0,1", "--partition", "iid", "--epochs", 3, "--set", "data.size=32"]
+    summary = start(out := tmp_path / "run", *FINE_TUNING, *options, "--set", "model.freeze=true")
     assert summary["accuracy"]["mean"] > 90
     assert summary["bytes"] < 200_000
     for name in ("layer4.1.conv2.weight", "bn1.running_mean"):
-        assert np.array_equal(weights(out, 0)[name], original[name])
+        assert np.array_equal(weights(out, 0)[name], imagenet[name])
     launcher("export", out, "--out", tmp_path / "model")
     assert json.loads((tmp_path / "model/model.json").read_text())["classes"] == ["0", "1"]
+
+
+def test_sets_help_a_pretrained_network_with_batch_normalization(tmp_path, imagenet):
+    options = [*FINE_TUNING, "--classes", "0,1,2,3", "--epochs", 3, "--set", "data.size=32", *QUICK_SETS]
+    plain = start(tmp_path / "plain", *options, churn={"1": 0})
+    replayed = start(tmp_path / "sets", *options, "--set", "synthetic.use=replay", churn={"1": 0})
+    assert replayed["departed_accuracy"]["mean"] > plain["departed_accuracy"]["mean"] + 30
+    assert not np.array_equal(weights(tmp_path / "sets", 0)["conv1.weight"], imagenet["conv1.weight"])

@@ -1,11 +1,23 @@
 """A model whose shared numbers all lie in one flat buffer, so that mixing and updates are single calls."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from peer.learning import models, plugins
 from protocol.settings import Model
+
+ALIGNMENT = 4  # numbers; cuDNN fails on a tensor that does not start at a multiple of 16 bytes
+
+
+def _spans(tensors: Sequence[Tensor]) -> list[slice]:
+    spans, end = [], 0
+    for tensor in tensors:
+        start = end + -end % ALIGNMENT
+        spans.append(slice(start, end := start + tensor.numel()))
+    return spans
 
 
 class FlatModel:
@@ -27,18 +39,20 @@ class FlatModel:
         buffers = [buffer for buffer in self._trained.buffers() if id(buffer) in stored]
         self.counters = [buffer for buffer in buffers if not buffer.is_floating_point()]
         shared = [*self.parameters, *(buffer for buffer in buffers if buffer.is_floating_point())]
-        self.values = torch.empty(sum(tensor.numel() for tensor in shared), device=device)
+        self._spans = _spans(shared)
+        self.values = torch.zeros(self._spans[-1].stop, device=device)
         for tensor, view in zip(shared, self._views(self.values, shared), strict=True):
             tensor.data = view.copy_(tensor.data)
-        self.weights = self.values[: sum(parameter.numel() for parameter in self.parameters)]
+        self.weights = self.values[: self._spans[len(self.parameters) - 1].stop]
         self.statistics = self.values[len(self.weights) :]
         self.gradient = torch.zeros_like(self.weights)
         self.gradients = self._views(self.gradient, self.parameters)
         self.train()
 
-    def _views(self, flat: Tensor, tensors: list[Tensor] | list[nn.Parameter]) -> list[Tensor]:
+    def _views(self, flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
         views = []
-        for tensor, piece in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        for tensor, span in zip(tensors, self._spans, strict=False):
+            piece = flat[span]
             if tensor.dim() == 4 and self.built_in:
                 out, into, height, width = tensor.shape
                 views.append(piece.view(out, height, width, into).permute(0, 3, 1, 2))

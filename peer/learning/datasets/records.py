@@ -24,7 +24,9 @@ class Split:
 
     def take(self, chosen: np.ndarray) -> "Split":
         """The samples at some indices, or of a mask. A mask of all of them costs no copy."""
-        return self if chosen.dtype == bool and chosen.all() else Split(self.images[chosen], self.labels[chosen])
+        return (
+            self if chosen.dtype == bool and chosen.all() else Split(self.images[chosen], self.labels[chosen])
+        )
 
 
 @dataclass(frozen=True, eq=False)
