@@ -34,6 +34,9 @@ def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int])
     if not run.initial.exists():
         if spec.model.pretrained:
             load_pretrained(module, spec.model.name, spec.model.pretrained)
+        if spec.model.freeze:  # a lone linear layer needs no random start, and would keep its noise for long
+            for parameter in models.head(module).parameters():
+                nn.init.zeros_(parameter)
         write_tensors(run.initial, state_arrays(module))
     if spec.synthetic.use == "anchors":
         models.head(module)
