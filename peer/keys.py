@@ -1,5 +1,6 @@
 """Members' CURVE keys on disk."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -38,6 +39,7 @@ def check(run: RunFolder, members: int, nodes: Iterable[int]) -> None:
         secret_key(run, node, keys[node])
 
 
+@functools.cache  # a host checks them once, and its peers inherit them
 def public_keys(run: RunFolder, members: int) -> dict[int, bytes]:
     keys = {node: _read(run.public_key(node), f"member {node}'s public key") for node in range(members)}
     if len(set(keys.values())) < members:

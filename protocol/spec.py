@@ -111,7 +111,7 @@ class RunSpec(Settings):
 
     @property
     def startup_patience(self) -> float:
-        return self.network.startup or (3600 if self.spans_machines else 9 + self.members / 16)
+        return self.network.startup or (3600 if self.spans_machines else 9 + self.members / 8)
 
     def name(self, node: int) -> str:
         if node == self.hub:
