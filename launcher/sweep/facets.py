@@ -131,15 +131,14 @@ def _follows(runs: Sequence[Facets], key: str, others: Sequence[str]) -> bool:
 
 def names(runs: Sequence[Facets], keys: Sequence[str]) -> list[str]:
     """A short name for each run, such as `relay, degree=3, 8 leave`, from its values of `keys`."""
-    taken = defaultdict(set)
-    for run in runs:
-        for key in keys:
-            taken[run["method"], key].add(run.get(key))
+    methods = Counter(run["method"] for run in runs)
+    taken = Counter((run["method"], key, run.get(key)) for run in runs for key in keys)
 
     def is_said(run: Facets, key: str) -> bool:
-        implied = key not in (*_FIRST, "seed") and taken[run["method"], key] == {
-            _preset(run["method"]).get(key)
-        }
+        """A method's own value goes without saying, where most of its runs have it."""
+        method, value = run["method"], run.get(key)
+        usual = value == _preset(method).get(key) and 2 * taken[method, key, value] > methods[method]
+        implied = usual and key not in (*_FIRST, "seed")
         return _applies(run, key) and not implied
 
     return [", ".join(_term(key, run.get(key, "none")) for key in keys if is_said(run, key)) for run in runs]
