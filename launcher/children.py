@@ -1,9 +1,17 @@
 """The launcher reaches the `peer` package only as a subprocess, so it never imports torch."""
 
+import contextlib
+import os
+import signal
+import socket
 import subprocess
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 from protocol.errors import InputError
+
+LOOK_EVERY = 0.25  # seconds
 
 
 def command(module: str, *arguments: object) -> list[str]:
@@ -25,3 +33,40 @@ def failure(status: int, output: str) -> Exception:
     if status == 2:
         return InputError(message)
     return ChildProcessError(f"{output.strip()[-4000:].removeprefix('error: ')}" or f"exit status {status}")
+
+
+class Host:
+    """A child that runs peers. It has a session of its own, so it outlives the launcher and a login."""
+
+    def __init__(
+        self, log: Path, module: str, *arguments: object, inherited: Sequence[socket.socket] = ()
+    ) -> None:
+        self._log = log
+        self.stops = 0
+        with open(log, "ab") as output:
+            self._log_from = output.tell()
+            self._process = subprocess.Popen(
+                command(module, *arguments),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[held.fileno() for held in inherited],
+                start_new_session=True,
+            )
+
+    def interrupt(self) -> None:
+        """Stop at a common round; asked a second time, at once."""
+        self.stops += 1
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGTERM if self.stops == 1 else signal.SIGKILL)
+
+    def look(self) -> int | None:
+        """Its exit status, if it ends within a moment."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(LOOK_EVERY)
+        return self._process.returncode
+
+    def failure(self) -> Exception:
+        output = self._log.read_bytes()[self._log_from :].decode(errors="replace")
+        unsaid = f"cannot write in {self._log.parent}: is the disk full?"
+        return failure(self._process.returncode, output or unsaid)

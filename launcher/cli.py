@@ -1,7 +1,6 @@
 """The `launcher` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import json
-import signal
 import sys
 import time
 from pathlib import Path
@@ -11,10 +10,10 @@ import click
 
 from launcher.deploy.commands import COMMANDS as DEPLOYMENT_COMMANDS
 from launcher.inputs.trace_command import trace
-from launcher.options import run_options
+from launcher.options import planned, run_options
 from launcher.report.command import report
 from launcher.sweep.command import sweep
-from protocol.errors import InputError
+from protocol.errors import InputError, exit_status
 
 if TYPE_CHECKING:
     from launcher.supervisor import Job
@@ -32,7 +31,7 @@ class _Launcher(click.Group):
             raise
         except (InputError, OSError) as error:
             click.echo(f"error: {error}", err=True)
-            sys.exit(2 if isinstance(error, InputError) else 1)
+            sys.exit(exit_status(error))
         except KeyboardInterrupt:
             sys.exit(130)
 
@@ -57,17 +56,9 @@ def main() -> None:
 @detach_option
 def start(out: Path | None, dry_run: bool, detach: bool, **choices: Any) -> None:
     """Start peers on this machine, and print their result."""
-    from launcher import request
-    from launcher.plan import plan
     from launcher.supervisor import Job
 
-    planned = plan(request.gather(**choices))
-    for note in planned.notes:
-        click.echo(f"note: {note}", err=True)
-    if dry_run:
-        click.echo(planned.spec.to_json(), nl=False)
-    else:
-        _follow(Job.start(planned, out, LAUNCHED), detach)
+    _follow(Job.start(planned(choices, dry_run), out, LAUNCHED), detach)
 
 
 @main.command()
@@ -89,15 +80,10 @@ def resume(path: Path, detach: bool) -> None:
 
 def _follow(job: "Job", detach: bool) -> None:
     from launcher.closing import print_summary
-    from launcher.progress import Progress
+    from launcher.progress import Progress, on_interrupt
     from protocol.summary import EXIT_STATUS
 
-    def interrupt(*_: object) -> None:
-        job.interrupt()
-        print("\nstopping at a common round; press Ctrl-C again to stop at once", file=sys.stderr)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
+    on_interrupt(job.interrupt)
     path = job.run.folder.path
     with Progress() as progress:
         summary = job.follow(progress, until_started=detach)
@@ -198,7 +184,7 @@ def export(path: Path, peer: str | None, out: Path | None) -> None:
         raise InputError(f"peer {run.spec.name(node)} has saved no model")
     ready = run.histories[node].latest["ready"]
     children.call(
-        "peer.export_main", weights, out, run.spec.model.name, json.dumps([ready["shape"], ready["classes"]])
+        "peer.export", weights, out, run.spec.model.name, json.dumps([ready["shape"], ready["classes"]])
     )
     click.echo(f"wrote the model of peer {run.spec.name(node)} to {out}")
 

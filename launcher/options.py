@@ -1,12 +1,16 @@
 """The options that describe a run, shared by `start` and the deployment commands."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from protocol.presets import PRESETS
+
+if TYPE_CHECKING:
+    from launcher.plan import Plan
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -61,3 +65,20 @@ def run_options(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+def planned(choices: dict[str, Any], dry_run: bool) -> "Plan":
+    from launcher import request
+    from launcher.plan import plan
+
+    return announced(plan(request.gather(**choices)), dry_run)
+
+
+def announced(plan: "Plan", dry_run: bool) -> "Plan":
+    """Print the plan's notes. A dry run prints run.json too, and ends here."""
+    for note in plan.notes:
+        click.echo(f"note: {note}", err=True)
+    if dry_run:
+        click.echo(plan.spec.to_json(), nl=False)
+        sys.exit(0)
+    return plan

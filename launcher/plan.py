@@ -14,6 +14,7 @@ from launcher.inputs.schedules import parse_schedule, read_schedule
 from protocol.churn import Schedule
 from protocol.errors import InputError
 from protocol.layout import RunFolder
+from protocol.plugin import plugin_of
 from protocol.presets import PRESETS, Tree, overlay
 from protocol.settings import Data, Settings
 from protocol.spec import RunSpec
@@ -74,7 +75,7 @@ def plan(asked: Tree) -> Plan:
     if central:
         settings, schedule = _pooled(settings, schedule, nodes, notes)
         nodes, names = 1, None
-    elif Path(settings.data.partition).is_file() and not settings.data.partition.endswith(".py"):
+    elif Path(settings.data.partition).is_file() and not plugin_of(settings.data.partition):
         from launcher.inputs.owners import read_owners
 
         owners = read_owners(settings.data.partition, nodes, names)
@@ -155,8 +156,6 @@ def _schedule(
             )
     if beyond:
         notes.append(f"{len(beyond)} of the schedule's events lie beyond the last round, {rounds - 1}")
-    if sum(round > 0 for round in schedule.joins().values()) == nodes:
-        raise InputError("every node joins late, so nobody is there in round 0")
     return schedule
 
 

@@ -1,14 +1,27 @@
 """Live progress: one line that redraws itself on a terminal, and plain lines elsewhere."""
 
+import signal
 import statistics
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from launcher.runs import Run
 
 PLAIN_EVERY = 5.0  # seconds
+
+
+def on_interrupt(stop: Callable[[], None]) -> None:
+    """From now on, Ctrl-C and SIGTERM call `stop`, and say so."""
+
+    def interrupt(*_: object) -> None:
+        stop()
+        print("\nstopping at a common round; press Ctrl-C again to stop at once", file=sys.stderr)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
 
 
 def clock(seconds: float) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from launcher.inputs.files import blame, read_text
 from protocol.errors import InputError
+from protocol.plugin import Plugin, plugin_of
 from protocol.presets import Tree, overlay
 from protocol.topology import GENERATORS
 
@@ -96,11 +97,11 @@ def _located(text: str, base: Path, names: bool) -> str:
     """A path, or `file.py:function`, as it can be found from anywhere. Names stay as they are."""
     if text.lower() in _NAMES and names:
         return text.lower()
-    file, colon, function = text.rpartition(":") if ".py:" in text else (text, "", "")
+    file, function = plugin_of(text) or (text, "")
     for folder in (base, Path()):
         path = folder / Path(file).expanduser()
         if file and path.exists():
-            return f"{path.resolve()}{colon}{function}"
+            return str(Plugin(str(path.resolve()), function))
     return text
 
 

@@ -14,9 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from peer import host
+from peer.entry import main, read_spec
 from peer.forking import Errand
-from protocol.bundle import Bundle, plugin_of, sealed_id
+from protocol.bundle import Bundle, sealed_id
 from protocol.errors import InputError
+from protocol.plugin import plugin_of
 from protocol.presets import Tree, overlay
 from protocol.spec import RunSpec
 
@@ -80,8 +82,8 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
         return 0
     dealt = bundle.shards if bundle.shards.exists() or not spec.data.folders else None
     contexts = host.prepare(spec, bundle, nodes, dealt, range(spec.members) if arguments.contained else ())
-    plugin = plugin_of(spec)
-    agreed = [bundle.initial, *([Path(plugin[0]).expanduser()] if plugin else [])]
+    plugin = plugin_of(spec.model.name)
+    agreed = [bundle.initial, *([Path(plugin.file).expanduser()] if plugin else [])]
     sealed = spec.model_copy(
         update={"id": sealed_id(spec, contexts[nodes[0]].sizes, map(Path.read_bytes, agreed))}
     )
@@ -124,9 +126,9 @@ STEPS: dict[str, Callable[[Bundle, RunSpec, argparse.Namespace], int]] = {
 
 
 def _as_here(bundle: Bundle, local: Tree) -> RunSpec:
-    spec = host.read_spec(bundle)
-    plugin = plugin_of(spec)
-    copied = {"model": {"name": f"{bundle.model_code}:{plugin[1]}"}} if plugin else {}
+    spec = read_spec(bundle)
+    plugin = plugin_of(spec.model.name)
+    copied = {"model": {"name": f"{bundle.model_code}:{plugin.function}"}} if plugin else {}
     return RunSpec.checked(overlay(spec.model_dump(), copied, local))
 
 
@@ -137,4 +139,4 @@ def _step() -> int:
 
 
 if __name__ == "__main__":
-    host.main(_step)
+    main(_step)

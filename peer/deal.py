@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from peer.cache import cache_folder
+from peer.entry import main, read_spec
 from peer.learning import datasets
 from peer.learning.datasets import Dataset, Split
 from peer.learning.partitions import partition
@@ -144,15 +145,9 @@ def _open(folder: Path) -> Split:
     return Split(np.load(folder / "images.npy", mmap_mode="c"), np.load(folder / "labels.npy"))
 
 
-def main(run_path: str) -> None:
-    run = RunFolder(Path(run_path))
-    try:
-        spec = RunSpec.from_json(run.spec.read_text(), str(run.spec))
-        print(len(_divide(spec, run)[3]))
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+def _count(run: RunFolder) -> None:
+    print(len(_divide(read_spec(run), run)[3]))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(lambda: _count(RunFolder(Path(sys.argv[1]))))

@@ -1,6 +1,10 @@
-"""Write a trained model as a folder that plain PyTorch loads."""
+"""Write a trained model as a folder that plain PyTorch loads.
+
+`launcher export` calls `python -m peer.export WEIGHTS OUT MODEL '[SHAPE, CLASSES]'`.
+"""
 
 import json
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +13,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from peer.entry import main
 from peer.learning.models import Shape, build
 from peer.learning.pretrained import check_fit, read_weights
 from protocol.errors import InputError
@@ -69,3 +74,9 @@ def _describe(model: str, shape: Shape, classes: Sequence[str]) -> dict[str, Any
         },
         "output": "logits, in the order of classes",
     }
+
+
+if __name__ == "__main__":
+    weights, out, model, data = sys.argv[1:]
+    shape, classes = json.loads(data)
+    main(lambda: export(Path(weights), Path(out), model, tuple(shape), classes))

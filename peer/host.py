@@ -9,15 +9,13 @@ import fcntl
 import gc
 import importlib
 import os
-import resource
-import signal
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
+from peer.entry import main, read_spec
 from peer.forking import Errand, held_by_host
 from protocol.errors import InputError
 from protocol.layout import RunFolder
@@ -65,12 +63,6 @@ def host(arguments: argparse.Namespace) -> int:
     run.summary.unlink(missing_ok=True)
     status = serve(contexts, arguments.launched, arguments.resume)
     return conclude(spec, run, contexts) if whole else status
-
-
-def read_spec(run: RunFolder) -> RunSpec:
-    if not run.spec.is_file():
-        raise InputError(f"{run.path} is not a run folder: it has no run.json")
-    return RunSpec.from_json(run.spec.read_text(encoding="utf-8-sig"), str(run.spec))
 
 
 def members(spec: RunSpec, chosen: list[int] | None) -> list[int]:
@@ -132,22 +124,6 @@ def serve(contexts: "dict[int, Context]", launched: float, resume: bool = False)
     Brood(contexts, launched).run(resume)
     states = {Store(each.run.peer(node)).history().state(alive=False) for node, each in contexts.items()}
     return 1 if "failed" in states else 130 if "interrupted" in states else 0
-
-
-def main(work: Callable[[], int]) -> NoReturn:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy's threads would not survive the fork
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(65_536, most) if most > 0 else 8192, most))
-    try:
-        status = work()
-    except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        status = 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        status = 130
-    sys.stdout.flush()
-    os._exit(status)  # unloading torch takes longer than a short run's last rounds
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from zmq.utils.monitor import parse_monitor_message
 from protocol import signals as s
 from protocol.errors import WireError
 from protocol.messages import Message, Pulse, Status
-from protocol.spec import RunSpec
+from protocol.spec import RunSpec, ip_of
 from protocol.wire import MAX_FRAMES, Codec
 
 MAX_QUEUED_IN = 4  # messages of one connection that wait to be read
@@ -99,7 +99,7 @@ class Transport:
         self.hang_up(peer, linger=0)
         self._pushes[peer] = []
         address = self._spec.addresses[peer]
-        if address.ip is not None:
+        if ip_of(address.host) is not None:
             self._connect(peer, address.host)
         elif peer not in self._resolving:
             self._resolving.add(peer)

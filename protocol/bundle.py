@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from protocol.layout import RunFolder
+from protocol.plugin import plugin_of
 from protocol.spec import RunSpec, Sizes
 
 # What each machine may have its own way. Data and model count by what they turn out to be, not by path.
@@ -56,16 +57,10 @@ class Bundle(RunFolder):
         return self.peer(node).path / "closed"
 
 
-def plugin_of(spec: RunSpec) -> tuple[str, str] | None:
-    """The model's file and function, where it is a user's own."""
-    file, _, function = spec.model.name.rpartition(":")
-    return (file, function) if file.lower().endswith(".py") else None
-
-
 def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:
     """The run's id and a digest of its terms. Messages carry it, so members that differ refuse each other."""
-    plugin = plugin_of(spec)
-    terms = [spec.model_dump(exclude=_LOCAL), plugin[1] if plugin else spec.model.name, sizes.model_dump()]
+    model = plugin.function if (plugin := plugin_of(spec.model.name)) else spec.model.name
+    terms = [spec.model_dump(exclude=_LOCAL), model, sizes.model_dump()]
     digest = hashlib.sha256(json.dumps(terms, sort_keys=True).encode())
     for content in files:
         digest.update(hashlib.sha256(content).digest())

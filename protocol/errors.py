@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class WireError(ValueError):
     """Bytes from another peer are not a valid message. They are dropped and logged."""
+
+
+def exit_status(error: InputError | OSError) -> int:
+    return 2 if isinstance(error, InputError) else 1

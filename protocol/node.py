@@ -247,7 +247,7 @@ class Node:
             not_begun = self.round + (self._phase in ("round", "departing"))
             if self._spec.exchange.strategy == "gossip":  # nothing to line up: each stops where it is
                 proposals = [(not_begun, self._spec.members)]
-            if self._stopping.update(True, not_begun, proposals):
+            if self._stopping.update(not_begun, proposals):
                 self._around.announce()
 
     def _close(self, state: Farewell, reason: str | None = None) -> bool:

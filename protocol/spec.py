@@ -16,6 +16,14 @@ FORMAT = 1  # of the run folder, and of everything stored in it
 IMAGES_IN_BUDGET = 1500
 
 
+def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """None for a host name."""
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
 class Address(Strict):
     """Where others reach a peer, and where it listens if that differs."""
 
@@ -28,16 +36,8 @@ class Address(Strict):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
-    def ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-        """None for a host name."""
-        try:
-            return ipaddress.ip_address(self.host)
-        except ValueError:
-            return None
-
-    @property
     def is_loopback(self) -> bool:
-        return self.ip is not None and self.ip.is_loopback and self.bind is None
+        return (ip := ip_of(self.host)) is not None and ip.is_loopback and self.bind is None
 
 
 class RunSpec(Settings):

@@ -21,14 +21,11 @@ class Stopping:
     def holds(self, round: int) -> bool:
         return 0 <= self.at <= round
 
-    def update(self, asked: bool, not_begun: int, proposals: Iterable[tuple[int, int]]) -> bool:
+    def update(self, not_begun: int, proposals: Iterable[tuple[int, int]]) -> bool:
         """Take in the neighbours' (round, wave) pairs. True if they should hear of a change."""
         before = (self.at, self.wave)
         heard = list(proposals)
-        latest = max([self.at] + [at for at, _ in heard])
-        if latest < 0 and not asked:
-            return False
-        self.at = max(latest, not_begun)
+        self.at = max(self.at, not_begun, *(at for at, _ in heard))
         waves = [wave + 1 if at == self.at else 0 for at, wave in heard]
         self.wave = min([*waves, self._longest])
         return (self.at, self.wave) != before

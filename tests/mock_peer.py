@@ -11,7 +11,7 @@ import zmq
 
 from launcher import children, request
 from launcher.plan import plan
-from launcher.supervisor import reserve_ports
+from launcher.ports import reserve_ports
 from peer.keys import make_keys
 from protocol.layout import RunFolder
 from protocol.messages import Model

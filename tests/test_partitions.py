@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from peer.learning import partitions
 from peer.learning.partitions import partition
-from peer.learning.plugins import is_plugin, load_function
+from peer.learning.plugins import load_function
 from protocol.errors import InputError
+from protocol.plugin import plugin_of
 
 RULES = ["iid", "dirichlet:0.01", "dirichlet:1e-9", "dirichlet:100", "shards:1", "unbalanced"]
 LABELS = np.arange(6000) % 10
@@ -156,5 +157,5 @@ def test_bad_plugins(plugin, code, ending, cause):
 
 
 def test_what_counts_as_a_plugin():
-    assert all(map(is_plugin, ["a.py:f", "x:y/a.py:f", "a.py"]))
-    assert not any(map(is_plugin, ["dirichlet:0.1", "owners.npy", "a.py/images", "cifar-10-batches-py"]))
+    assert all(map(plugin_of, ["a.py:f", "x:y/a.py:f", "a.py"]))
+    assert not any(map(plugin_of, ["dirichlet:0.1", "owners.npy", "a.py/images", "cifar-10-batches-py"]))

@@ -3,36 +3,17 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from launcher.options import run_options
-
-if TYPE_CHECKING:
-    from launcher.plan import Plan
+from launcher.options import announced, planned, run_options
 
 PATH = click.Path(path_type=Path)
 POSITIVE = click.IntRange(1, 100_000)
 out_option = click.option("--out", type=PATH, required=True, metavar="DIR", help="A new folder.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print the planned run, and write nothing.")
 bundle_argument = click.argument("home", metavar="BUNDLE", type=PATH)
-
-
-def _announced(planned: "Plan", dry_run: bool) -> "Plan":
-    for note in planned.notes:
-        click.echo(f"note: {note}", err=True)
-    if dry_run:
-        click.echo(planned.spec.to_json(), nl=False)
-        sys.exit(0)
-    return planned
-
-
-def _planned(choices: dict[str, Any], dry_run: bool) -> "Plan":
-    from launcher import request
-    from launcher.plan import plan
-
-    return _announced(plan(request.gather(**choices)), dry_run)
 
 
 def _typed(path: Path) -> str:
@@ -52,7 +33,7 @@ def compose(
     """Write a Docker Compose project with one container a peer."""
     from launcher.deploy.compose import IMAGE, write
 
-    bundle = write(_planned(choices, dry_run), out, image, gpus, user)
+    bundle = write(planned(choices, dry_run), out, image, gpus, user)
     if not image:
         click.echo(f"build once, in Remnant's checkout: docker build -t {IMAGE} -f docker/Dockerfile .")
     click.echo(f"start: docker compose -f {_typed(out / 'compose.yaml')} up")
@@ -72,7 +53,7 @@ def slurm(
     """Write a Slurm batch script that spreads the peers over its nodes."""
     from launcher.deploy.slurm import write
 
-    script = write(_planned(choices, dry_run), out, machines, cpus, gpus)
+    script = write(planned(choices, dry_run), out, machines, cpus, gpus)
     click.echo(f"start: sbatch {_typed(script)}")
     click.echo(f"watch: launcher status {_typed(out / 'run')}")
 
@@ -90,9 +71,9 @@ def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -
     from launcher.deploy.hosts_file import read_hosts
 
     machines = read_hosts(file)
-    planned = _announced(plan_for(request.gather(**choices), machines, private), dry_run)
-    for home, seats in write(planned, machines, out, private).items():
-        peers = ", ".join(f"{planned.spec.name(node)} at {address}" for node, address in seats.items())
+    plan = announced(plan_for(request.gather(**choices), machines, private), dry_run)
+    for home, seats in write(plan, machines, out, private).items():
+        peers = ", ".join(f"{plan.spec.name(node)} at {address}" for node, address in seats.items())
         click.echo(f"{home}: {peers}")
     click.echo("copy each bundle to its machine, and there, in any order:")
     if private:

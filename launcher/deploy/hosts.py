@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from launcher.deploy.hosts_file import Machine, ip_of
+from launcher.deploy.hosts_file import Machine
 from launcher.deploy.stage import placed, shares, staged
 from launcher.inputs.files import blame, parse_json, read_text
 from launcher.plan import Plan, plan
 from protocol.bundle import Bundle
 from protocol.errors import InputError
 from protocol.presets import Tree, overlay
-from protocol.spec import Address
+from protocol.spec import Address, ip_of
 from protocol.strict import Strict
 
 FIRST_PORT = 7400  # member n takes this plus n, unless its machine names a port

@@ -1,6 +1,5 @@
 """A hosts file: a list or table of machines, an MPI hostfile, or JSON such as decentralizepy's ip.json."""
 
-import ipaddress
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.tables import Headings, Row, parse_table, plain, whole
 from protocol.errors import InputError
+from protocol.spec import ip_of
 
 MAX_MACHINES = 10_000
 FIRST_PORT = 1024
@@ -150,10 +150,3 @@ def _port(text: str) -> int:
         hint = f"; for a number of peers, write peers={port}" if port and 0 < port < FIRST_PORT else ""
         raise InputError(f"{text!r:.80} is not a port from {FIRST_PORT} to 65535{hint}")
     return port
-
-
-def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None

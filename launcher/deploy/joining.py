@@ -1,10 +1,6 @@
 """Starts a bundle on its machine, and says what its peers see of the network."""
 
-import contextlib
 import json
-import os
-import signal
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,11 +8,12 @@ from launcher import children, request
 from launcher.deploy.hosts import Manifest
 from launcher.deploy.stage import HOST, peers_option
 from launcher.logs import describe
+from launcher.progress import on_interrupt
 from launcher.runs import Run, Tail, read_spec
-from launcher.supervisor import LOOK_EVERY
-from protocol.bundle import Bundle, plugin_of
+from protocol.bundle import Bundle
 from protocol.errors import InputError
 from protocol.history import Event, parse
+from protocol.plugin import plugin_of
 from protocol.presets import Tree, overlay
 from protocol.spec import RunSpec
 
@@ -41,7 +38,7 @@ def local_settings(
 ) -> Tree:
     """Beside a member's own data, only code and paths that the member names are used."""
     manifest, spec = Manifest.of(bundle), read_spec(bundle)
-    owners, plugin = [node for node in manifest.peers if node != spec.hub], plugin_of(spec)
+    owners, plugin = [node for node in manifest.peers if node != spec.hub], plugin_of(spec.model.name)
     if manifest.private and not all(bundle.secret_key(node).exists() for node in manifest.peers):
         raise InputError(f"make your keys first: launcher keys {bundle.home}")
     if data or manifest.private:
@@ -60,54 +57,36 @@ def local_settings(
     if model:
         if not plugin:
             raise InputError(f"--model: this run's model is {spec.model.name}, which needs no file")
-        settings["model.name"] = f"{model.removesuffix(':' + plugin[1])}:{plugin[1]}"
+        settings["model.name"] = f"{model.removesuffix(':' + plugin.function)}:{plugin.function}"
     mine = dict(zip(owners, data, strict=False))
     folders = [mine.get(node, folder) for node, folder in enumerate(spec.data.folders)]
     return overlay(request.layer(settings), {"data": {"folders": folders}})
 
 
 def join(bundle: Bundle, local: Tree, say: Callable[[str], None]) -> int:
-    """Returns the exit status. The host has a session of its own, so it outlives a broken login."""
+    """Returns the exit status."""
     run, peers = Run(bundle.path), Manifest.of(bundle).peers
     tails = {node: Tail(bundle.peer(node).events) for node in peers}
     for tail in tails.values():
         tail.lines()
     arguments = ["run", bundle.home.resolve(), *peers_option(peers), "--sole", "--local", json.dumps(local)]
-    with open(bundle.host_log, "ab") as log:
-        log_from = log.tell()
-        host = subprocess.Popen(
-            children.command(HOST, *arguments),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    stops: list[int] = []
-
-    def interrupt(number: int, _: object) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(host.pid, signal.SIGKILL if stops else signal.SIGTERM)
-        stops.append(number)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
+    host = children.Host(bundle.host_log, HOST, *arguments)
+    on_interrupt(host.interrupt)
     said: set[object] = set()
-    while host.returncode is None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            host.wait(LOOK_EVERY)
+    status = None
+    while status is None:
+        status = host.look()
         for node, tail in tails.items():
             for event in parse(tail.lines(), every_round=False):
                 if line := _line(run.spec, {"peer": node, **event}, said):
                     say(line)
     run.refresh()
     states = {run.histories[node].state(alive=False) for node in peers}
-    if host.returncode == 2 or (host.returncode == 1 and "failed" not in states):
-        raise children.failure(
-            host.returncode, bundle.host_log.read_bytes()[log_from:].decode(errors="replace")
-        )
-    if host.returncode < 0:
-        return 130 if stops else 1
-    return host.returncode
+    if status == 2 or (status == 1 and "failed" not in states):
+        raise host.failure()
+    if status < 0:
+        return 130 if host.stops else 1
+    return status
 
 
 def _line(spec: RunSpec, event: Event, said: set[object]) -> str | None:

@@ -15,8 +15,8 @@ from launcher.deploy.hosts import spread
 from launcher.deploy.hosts_file import Machine
 from launcher.deploy.stage import HOST, peers_option, placed, shares, staged
 from launcher.plan import Plan
+from launcher.ports import PORTS
 from launcher.runs import Run, read_spec
-from launcher.supervisor import PORTS
 from protocol.bundle import Bundle
 from protocol.errors import InputError
 from protocol.spec import FORMAT, Address

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from launcher import children
+from launcher.folders import new_folder
 from launcher.inputs.files import blame
 from launcher.plan import Plan
-from launcher.supervisor import new_folder
-from protocol.bundle import Bundle, plugin_of
+from protocol.bundle import Bundle
+from protocol.plugin import plugin_of
 from protocol.spec import Address, RunSpec
 
 HOST = "peer.bundled"
@@ -32,9 +33,9 @@ def staged(planned: Plan, out: Path, keys: bool = True, shards: bool = True) -> 
     try:
         bundle.path.mkdir()
         planned.write(bundle)
-        if plugin := plugin_of(planned.spec):
-            with blame(plugin[0]):
-                shutil.copyfile(Path(plugin[0]).expanduser(), bundle.model_code)
+        if plugin := plugin_of(planned.spec.model.name):
+            with blame(plugin.file):
+                shutil.copyfile(Path(plugin.file).expanduser(), bundle.model_code)
         children.call(HOST, "prepare", out.resolve(), *["--apart"] * (not shards))
         if keys:
             children.call(HOST, "keys", out.resolve())

@@ -101,6 +101,11 @@ def _link(raw: Any) -> tuple[str, str]:
     raise InputError(f"an edge is a pair of nodes, or has a source and a target, not {raw!r:.80}")
 
 
+def _neighbours(node: str, near: Any) -> Row:
+    listed = _list(list(near) if isinstance(near, dict) else near, f"the neighbours of {node!r:.80}")
+    return Row(0, [node, *map(_label, listed)])
+
+
 def _from_json(raw: Any) -> Graph:
     if isinstance(raw, list):
         rows = [
@@ -112,22 +117,7 @@ def _from_json(raw: Any) -> Graph:
         return matrix or labelled_graph(list(map(_link, raw)))
     table = {key.lower(): value for key, value in raw.items()}
     if "edges" not in table and "links" not in table:
-        rows = [
-            Row(
-                0,
-                [
-                    node,
-                    *map(
-                        _label,
-                        _list(
-                            list(near) if isinstance(near, dict) else near, f"the neighbours of {node!r:.80}"
-                        ),
-                    ),
-                ],
-            )
-            for node, near in raw.items()
-        ]
-        return adjacency_graph(rows)
+        return adjacency_graph([_neighbours(node, near) for node, near in raw.items()])
     links = list(map(_link, _list(table.get("edges", table.get("links")), "edges")))
     nodes = table.get("nodes")
     if nodes is None:

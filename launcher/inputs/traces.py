@@ -14,9 +14,9 @@ from launcher.inputs.names import NODE_HEADINGS, Roster, identity, natural
 from launcher.inputs.tables import MAX_TITLE_ROWS, Headed, Row, Table, number, parse_table
 from protocol.churn import Event, Schedule
 from protocol.errors import InputError
+from protocol.settings import MAX_ROUNDS
 from protocol.topology import check_size
 
-MAX_ROUNDS = 1_000_000_000
 Departure = Literal["leave", "crash"]
 Span = tuple[float, float]  # online from, until (infinite if to the end), in seconds
 Machines = dict[str, list[Span]]

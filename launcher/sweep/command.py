@@ -1,7 +1,6 @@
 """`launcher sweep`. The work is imported on use, so that `--help` stays quick."""
 
 import fcntl
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -72,17 +71,12 @@ def sweep(
 
 
 def _run(cells: "list[Cell]", jobs: int) -> int:
+    from launcher.progress import on_interrupt
     from launcher.sweep.runner import Runner
     from protocol.summary import EXIT_STATUS
 
     runner = Runner(cells, jobs)
-
-    def interrupt(*_: object) -> None:
-        runner.interrupt()
-        print("\nstopping at a common round; press Ctrl-C again to stop at once", file=sys.stderr)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
+    on_interrupt(runner.interrupt)
     runner.run()
     for cell, summary in runner.outcomes:
         if summary["state"] == "failed":

@@ -10,6 +10,7 @@ from typing import Any
 
 from launcher.request import SHORT_KEYS
 from protocol.churn import Schedule
+from protocol.plugin import plugin_of
 from protocol.presets import PRESETS, Tree
 from protocol.settings import Settings
 from protocol.spec import RunSpec
@@ -46,7 +47,7 @@ def shown(value: Any) -> str:
         return ",".join(map(shown, value)) or "none"
     if isinstance(value, str):
         path = PurePath(value)
-        return value if not path.is_absolute() else path.name if ".py:" in value else path.stem
+        return value if not path.is_absolute() else path.name if plugin_of(value) else path.stem
     return f"{value:.12g}" if isinstance(value, float) else str(value).lower()
 
 

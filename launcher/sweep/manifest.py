@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from launcher.folders import write_whole
 from launcher.inputs.files import blame, parse_json, read_text
 from launcher.sweep.facets import Facets
 from protocol.strict import Strict
@@ -30,6 +31,4 @@ class Manifest(Strict):
             return cls.checked(parse_json(read_text(path)))
 
     def write(self, path: Path) -> None:
-        draft = path.with_suffix(".partial")
-        draft.write_text(self.model_dump_json() + "\n", encoding="utf-8")
-        draft.replace(path)
+        write_whole(path, self.model_dump_json() + "\n")

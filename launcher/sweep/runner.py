@@ -13,9 +13,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from launcher.children import LOOK_EVERY
 from launcher.progress import Snapshot, clock
 from launcher.runs import Run
-from launcher.supervisor import LOOK_EVERY, Job
+from launcher.supervisor import Job
 from launcher.sweep.cells import Cell
 from protocol.errors import InputError
 from protocol.layout import RunFolder

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from peer.learning import models, plugins
+from peer.learning import models
+from protocol.plugin import plugin_of
 from protocol.settings import Model
 
 ALIGNMENT = 4  # numbers; cuDNN fails on a tensor that does not start at a multiple of 16 bytes
@@ -25,7 +26,7 @@ class FlatModel:
 
     def __init__(self, settings: Model, module: nn.Module, device: str) -> None:
         # Users' models often call `view` on activations, which needs the default layout.
-        self.built_in = not plugins.is_plugin(settings.name)
+        self.built_in = not plugin_of(settings.name)
         self.layout = torch.channels_last if self.built_in else torch.contiguous_format
         self.module = module.to(device)
         self._trained = models.head(module) if settings.freeze else module

@@ -7,8 +7,9 @@ from functools import partial
 import torch
 from torch import nn
 
-from peer.learning.plugins import blamed_on, call_function, is_plugin
+from peer.learning.plugins import blamed_on, call_function
 from protocol.errors import InputError
+from protocol.plugin import plugin_of
 
 Shape = tuple[int, int, int]
 
@@ -76,7 +77,7 @@ MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
 def build(name: str, shape: Shape, classes: int) -> nn.Module:
     """A new model, initialized from torch's global generator. `shape` is channels, height and width."""
     channels, height, width = map(int, shape)
-    if is_plugin(name):
+    if plugin_of(name):
         return _from_plugin(name, (channels, height, width), classes)
     if name not in MODELS:
         raise InputError(f"unknown model {name!r}; use {', '.join(MODELS)} or file.py:function")

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from peer.learning.plugins import call_function, is_plugin
+from peer.learning.plugins import call_function
 from protocol.errors import InputError
+from protocol.plugin import plugin_of
 
 ENOUGH_SAMPLES = 10
 MIN_DRAWS, MAX_DRAWS = 200, 1000
@@ -89,7 +90,7 @@ _PARAMETERS: dict[str, tuple[type, str]] = {
 def partition(rule: str, labels: np.ndarray, nodes: int, seed: int) -> np.ndarray:
     """The owner of each sample, from 0 to `nodes` - 1. A peer may be left with nothing."""
     labels, rng = np.asarray(labels), np.random.default_rng(seed)
-    if is_plugin(rule):
+    if plugin_of(rule):
         return _checked(rule, call_function(rule, labels.copy(), nodes, rng), len(labels), nodes)
     name, _, parameter = (part.strip() for part in rule.lower().partition(":"))
     if name not in RULES:

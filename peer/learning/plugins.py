@@ -11,17 +11,13 @@ from types import ModuleType
 from typing import Any
 
 from protocol.errors import InputError
-
-
-def is_plugin(text: str) -> bool:
-    """Whether `text` points into a Python file. One that lacks its function counts, to be refused by name."""
-    return text.lower().endswith(".py") or text.rpartition(":")[0].lower().endswith(".py")
+from protocol.plugin import plugin_of
 
 
 def load_function(text: str) -> Callable[..., Any]:
     """The function (or class) that `file.py:function` names."""
-    file, _, name = text.rpartition(":")
-    if not file.lower().endswith(".py") or not name.isidentifier():
+    file, name = plugin_of(text) or (text, "")
+    if not name.isidentifier():
         raise InputError(f"{text}: name a function, as in file.py:function")
     path = Path(file).expanduser().resolve()
     if not path.is_file():
@@ -54,7 +50,8 @@ def blamed_on(text: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        file = str(Path(text.rpartition(":")[0]).expanduser().resolve())
+        named, _ = plugin_of(text) or (text, "")
+        file = str(Path(named).expanduser().resolve())
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
         ]

@@ -11,8 +11,9 @@ from peer.learning.datasets import cifar, folders, function, idx, named, npz, pa
 from peer.learning.datasets.layout import list_files
 from peer.learning.datasets.records import Dataset, Form
 from peer.learning.datasets.stored import cached
-from peer.learning.plugins import blamed_on, call_function, is_plugin
+from peer.learning.plugins import blamed_on, call_function
 from protocol.errors import InputError
+from protocol.plugin import plugin_of
 
 Reader = Callable[[Path, Sequence[Path], Form], Dataset]
 
@@ -29,7 +30,7 @@ _DAMAGED = (EOFError, struct.error, zlib.error, zipfile.BadZipFile, gzip.BadGzip
 def read(source: str, cache: Path, form: Form) -> Dataset:
     """All of a source, as it is split. Every error names the source."""
     try:
-        if is_plugin(source):
+        if plugin_of(source):
             with blamed_on(source):
                 return function.read(call_function(source), form)
         name = _name(source)
