@@ -32,6 +32,8 @@ def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
     console.print(
         f"{summary['method']}: {summary['state']}; {finished} of {len(summary['peers'])} peers finished"
     )
+    if unseen := sum(peer["state"] == "no log" for peer in summary["peers"]):
+        console.print(f"{unseen} have logged nothing here; `launcher collect` brings in other machines' logs")
     for key, label in (("accuracy", "test accuracy"), ("departed_accuracy", "on departed members' data")):
         if summary[key]:
             console.print(f"{label:<27}{summary[key]['mean']:.2f}% ± {summary[key]['std']:.2f}")

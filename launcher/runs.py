@@ -80,7 +80,12 @@ class Run:
         return self.folder.summary.exists() and self.summary()["state"] == "finished"
 
     def summary(self) -> dict[str, Any]:
-        return summarize(self.spec, self.histories, self.alive, self.hosted)
+        summary = summarize(self.spec, self.histories, self.alive, self.hosted)
+        if self.spec.spans_machines and not self.folder.summary.exists():  # they may be well elsewhere
+            for peer in filter(None, [*summary["peers"], summary["aggregator"]]):
+                if not self.histories[peer["id"]].lives:
+                    peer["state"] = "no log"
+        return summary
 
 
 def read_spec(folder: RunFolder) -> RunSpec:
