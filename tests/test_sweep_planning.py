@@ -12,6 +12,7 @@ from launcher.report.comparison import Comparison
 from launcher.report.groups import group
 from launcher.report.published import read_published
 from launcher.report.trials import Trial
+from launcher.sweep import identity
 from launcher.sweep.cells import choose, notes, plan_cells
 from protocol.errors import InputError
 from protocol.layout import RunFolder
@@ -92,9 +93,29 @@ def test_folders_follow_the_content_of_files_and_not_their_place(tmp_path):
         cell.plan.write(RunFolder(cell.path))
 
 
+@pytest.mark.parametrize("most_read", [identity.MAX_READ, 1000])
+@pytest.mark.parametrize("edited", ["large.npz", "cat/99.png", "linked/1.png"])
+def test_an_edit_anywhere_in_the_data_makes_a_new_run(tmp_path, monkeypatch, edited, most_read):
+    monkeypatch.setattr(identity, "MAX_READ", most_read)
+    data = tmp_path / "data"
+    (data / "cat").mkdir(parents=True)
+    (tmp_path / "elsewhere").mkdir()
+    (data / "linked").symlink_to(tmp_path / "elsewhere")
+    (data / "cat/up").symlink_to(data)
+    for name in ("linked/1.png", *(f"cat/{number}.png" for number in range(100))):
+        (data / name).write_bytes(b"a")
+    (data / "large.npz").write_bytes(bytes(3_000_000))
+    (before,) = cells(tmp_path, 'dataset = "data"')
+    before.path.mkdir(parents=True)
+    before.plan.write(RunFolder(before.path))
+    assert cells(tmp_path, 'dataset = "data"')[0].path == before.path
+    (data / edited).write_bytes((data / edited).read_bytes()[:-1] + b"b")
+    assert cells(tmp_path, 'dataset = "data"')[0].path != before.path
+
+
 def test_a_run_is_still_found_when_its_name_would_differ(tmp_path):
     (cell,) = cells(tmp_path, 'method = "dpsgd"')
-    older = cell.path.with_name(f"dpsgd_00000000{cell.path.name[-4:]}")
+    older = cell.path.with_name(f"dpsgd_00000000{cell.path.name[-8:]}")
     older.mkdir(parents=True)
     cell.plan.write(RunFolder(older))
     same, other = cells(tmp_path, 'method = "dpsgd"\n[grid]\nlr = [0.01, 0.5]')

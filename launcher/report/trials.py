@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 
 from launcher.runs import Run, read_spec
 from launcher.sweep.facets import facets
-from launcher.sweep.identity import FILE_DIGITS, stored_setup
+from launcher.sweep.identity import SAMPLED_DIGITS, mark_in, stored_setup
 from launcher.sweep.manifest import SUFFIX, Entry, Manifest
 from protocol.errors import InputError
 from protocol.layout import RunFolder
@@ -98,7 +97,7 @@ def _lone(path: Path) -> Trial:
     spec = read_spec(folder)
     name = path.resolve().name
     setup = stored_setup(folder, spec)
-    if re.search(r"_[0-9a-f]{12}$", name):  # a sweep's name tells apart versions of the user's files
-        setup += name[-FILE_DIGITS:]
+    if mark := mark_in(name):  # a sweep's name tells apart versions of the user's files
+        setup += mark.files[:SAMPLED_DIGITS]
     entry = Entry(folder=name, setup=setup, label=None, stands_for=None, facets=facets(spec))
     return Trial(path if path.name else path.resolve(), entry)

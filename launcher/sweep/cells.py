@@ -15,7 +15,15 @@ from launcher.runs import read_spec
 from launcher.supervisor import MAX_LOCAL_PEERS
 from launcher.sweep.facets import differing, facets, flat, key_of, names, same, shown
 from launcher.sweep.grid import paired, read_grid
-from launcher.sweep.identity import FILE_DIGITS, content_digest, run_digest, setup_digest, stored_setup
+from launcher.sweep.identity import (
+    Mark,
+    content_digest,
+    has_same_files,
+    mark_in,
+    mark_of,
+    setup_digest,
+    stored_setup,
+)
 from launcher.sweep.manifest import Entry
 from protocol.errors import InputError
 from protocol.layout import RunFolder
@@ -47,10 +55,10 @@ def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
     tables = [facets(planned.spec) for planned in plans]
     titles = names(tables, [*differing(tables), "seed"])
     existing = _existing(out)
-    cells: dict[str, Cell] = {}
+    cells: dict[Mark, Cell] = {}
     for wish, tree, planned, table, title in zip(wishes, trees, plans, tables, titles, strict=True):
         spec, setup = planned.spec, setup_digest(planned.spec, planned.owners)
-        mark = run_digest(spec, setup)
+        mark = mark_of(spec, setup)
         folder = existing.get(mark) or f"{_slug(title)}_{mark}"
         local = Path(spec.data.source).is_absolute() and wish.dataset not in (None, spec.data.source)
         entry = Entry(
@@ -64,17 +72,18 @@ def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
     return sorted(cells.values(), key=lambda cell: cell.plan.spec.seed)
 
 
-def _existing(out: Path) -> dict[str, str]:
+def _existing(out: Path) -> dict[Mark, str]:
     """The runs in `out`, by digest. The rest of a name changes when the grid gains an axis."""
     named, again = {}, {}
-    for path in sorted(file.parent for file in out.glob("*/run.json")):
-        mark = path.name.rpartition("_")[2]
-        named[mark] = path.name
+    for folder in sorted((RunFolder(file.parent) for file in out.glob("*/run.json")), key=str):
+        if not (mark := mark_in(name := folder.path.name)):
+            continue
+        named[mark] = name
         with contextlib.suppress(InputError):  # a later Remnant, with more settings, has other digests
-            spec = read_spec(RunFolder(path))
-            now = run_digest(spec, stored_setup(RunFolder(path), spec))
-            if now[-FILE_DIGITS:] == mark[-FILE_DIGITS:]:
-                again[now] = path.name
+            spec = read_spec(folder)
+            now = mark_of(spec, stored_setup(folder, spec))
+            if now != mark and has_same_files(folder, spec, mark, now):
+                again[now] = name
     return again | named
 
 

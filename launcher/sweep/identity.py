@@ -1,23 +1,53 @@
 """A digest of what a run computes. Files count by their content, so a sweep may move between machines."""
 
 import hashlib
+import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from launcher.inputs.files import blame
+from launcher.runs import Tail
 from launcher.sweep.facets import INCIDENTAL, digest
+from protocol.history import parse
 from protocol.layout import RunFolder
+from protocol.plugin import plugin_of
 from protocol.spec import RunSpec
 
-HEAD_BYTES, HEADS = 2**20, 32
-FILE_DIGITS = 4
+MAX_READ = 2 * 2**30  # bytes of one data set
+DIGITS = 8
+SAMPLED_DIGITS = 4  # of the files' part in folders of release 0.1, which read only the heads of large files
 
 
-def run_digest(spec: RunSpec, setup: str) -> str:
-    """Its last digits depend only on the user's data and model files, as they are now."""
-    files = _by_content((spec.data.source, spec.data.folders, spec.data.test, spec.model.name))
-    files += _by_content((spec.model.pretrained, spec.data.partition * (".py:" in spec.data.partition)))
-    return digest([setup, spec.seed, spec.edges])[:8] + digest(files)[:FILE_DIGITS]
+class Mark(NamedTuple):
+    """The end of the name of a sweep's run folder."""
+
+    whole: str
+    files: str  # depends only on the user's data and model files
+
+    def __str__(self) -> str:
+        return self.whole + self.files
+
+
+def mark_of(spec: RunSpec, setup: str) -> Mark:
+    """With the user's files as they are now."""
+    return Mark(digest([setup, spec.seed, spec.edges])[:DIGITS], digest(_by_content(_inputs(spec)))[:DIGITS])
+
+
+def mark_in(name: str) -> Mark | None:
+    match = re.search(rf"_([0-9a-f]{{{DIGITS}}})([0-9a-f]{{{SAMPLED_DIGITS},{DIGITS}}})$", name)
+    return Mark(match[1], match[2]) if match else None
+
+
+def has_same_files(folder: RunFolder, spec: RunSpec, then: Mark, now: Mark) -> bool:
+    """Whether the user's files are still those with which a stored run began."""
+    if now.files.startswith(then.files):
+        return True
+    if len(then.files) > SAMPLED_DIGITS:
+        return False
+    began = next(parse(Tail(folder.peer(0).events).lines()), {}).get("launched", 0)
+    return all(path.stat().st_ctime < began for path in _paths(_inputs(spec)))
 
 
 def stored_setup(folder: RunFolder, spec: RunSpec) -> str:
@@ -43,25 +73,54 @@ def setup_digest(spec: RunSpec, owners: Any) -> str:
     return digest(tree)
 
 
+def _inputs(spec: RunSpec) -> tuple[Any, ...]:
+    """The settings that may name a file of which the run keeps no copy."""
+    data, model = spec.data, spec.model
+    partition = data.partition if plugin_of(data.partition) else ""
+    return data.source, data.folders, data.test, model.name, model.pretrained, partition
+
+
+def _file_in(value: Any) -> tuple[Path, str] | None:
+    if not isinstance(value, str) or not Path(value).is_absolute():
+        return None
+    file, function = plugin_of(value) or (value, "")
+    return (Path(file), function) if Path(file).exists() else None
+
+
 def _by_content(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_by_content(item) for item in value]
-    if not isinstance(value, str) or not Path(value).is_absolute():
-        return value
-    file, _, function = value.rpartition(":") if ".py:" in value else (value, "", "")
-    return [content_digest(Path(file)), function] if Path(file).exists() else value
+    return [content_digest(found[0]), found[1]] if (found := _file_in(value)) else value
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, tuple):
+        yield from (path for item in value for path in _paths(item))
+    elif found := _file_in(value):
+        yield from _below(found[0])
+
+
+def _below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """`path` and all in it that is not hidden. Links are followed, as the readers of data follow them."""
+    yield path
+    if path.is_dir() and (real := path.resolve()) not in above:
+        for inner in sorted(path.iterdir()):
+            if not inner.name.startswith(".") and inner.name != "lost+found" and inner.exists():
+                yield from _below(inner, above | {real})
 
 
 @cache
 def content_digest(path: Path) -> str:
-    """Every file's name and size, and the first megabyte of the first few. Reading all would be slow."""
-    names = [file.relative_to(path) for file in path.rglob("*") if file.is_file()] or [Path()]
+    """Past `MAX_READ`, the times of change stand in for the bytes, so a moved copy counts as new."""
     found = hashlib.sha256()
-    visible = sorted(name for name in names if not any(part.startswith(".") for part in name.parts))
-    for index, name in enumerate(visible):
-        if (file := path / name).is_file():
-            found.update(repr((str(name), file.stat().st_size)).encode())
-            if index < HEADS:
+    with blame(path):
+        files = {file: file.stat() for file in _below(path) if file.is_file()}
+        large = sum(stat.st_size for stat in files.values()) > MAX_READ
+        for file, stat in files.items():
+            found.update(repr((str(file.relative_to(path)), stat.st_size)).encode())
+            if large:
+                found.update(b"%d" % stat.st_ctime_ns)
+            else:
                 with open(file, "rb") as opened:
-                    found.update(opened.read(HEAD_BYTES))
+                    hashlib.file_digest(opened, lambda: found)
     return found.hexdigest()
