@@ -11,7 +11,6 @@ from launcher.runs import Run
 from protocol.history import GONE, Event
 
 MAX_POINTS = 200
-KINDS = ("accuracy", "departed", "distance")
 
 
 class Curve(NamedTuple):
