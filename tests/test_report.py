@@ -17,6 +17,8 @@ from running import PLUGINS, events, launcher, summary, weights
 from launcher.report import detail
 from launcher.report.curves import course, leavers
 from launcher.report.drawing import style
+from launcher.report.formats import as_latex
+from launcher.report.tables import Table
 from launcher.report.timeline import story
 from launcher.runs import Run
 
@@ -94,6 +96,21 @@ def test_names_stay_text(sweep, written):
     assert f"| {markdown} | 2 |" in written.with_suffix(".md").read_text()
     latex = r"\$\textbackslash{}frac\$ \textbar{} {*}a\_b{*} \& {[}b]x{[}/b]"
     assert latex in written.with_suffix(".tex").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_latex_compiles_and_fits_the_page(written, tmp_path, packages):
+    long = Table("Long", "", ["name", "value"], [[f"[{row}] --x`", "1 ± 2"] for row in range(100)], 1)
+    body = written.with_suffix(".tex").read_text() + as_latex([long], "", [])
+    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, input=b""
+    )
+    assert done.returncode == 0, done.stdout
+    assert b"Float too large" not in done.stdout
+    assert (b"Overfull" in done.stdout) == (packages == "booktabs")
 
 
 def test_figures_are_saved_in_both_kinds(written):

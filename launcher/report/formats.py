@@ -5,6 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -12,6 +13,7 @@ from rich.table import Table as Grid
 
 from launcher.report.tables import Table, Value, printable
 
+LATEX_ROWS = 42  # what fits on a page
 _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -19,6 +21,7 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
     "[": "{[}",  # or the line break before it would take it as an option
     "*": "{*}",
     "±": r"$\pm$",
@@ -71,16 +74,27 @@ def _markdown(text: str) -> str:
 
 
 def as_latex(tables: Sequence[Table], settings: str, remarks: Sequence[str]) -> str:
-    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {printable(text)}" for text in remarks)]
+    lines = [r"% Needs \usepackage{booktabs}. With graphicx, wide tables shrink to fit."]
+    lines += (f"% {printable(text)}" for text in remarks)
     for table in tables:
-        columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
-        head, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.headings, *table.rows))
-        caption = _latex(f"{table.title}. {table.caption} {settings}".strip())
-        lines += ["", r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        caption = f"{table.title}. {table.caption} {settings}".strip()
+        for start in range(0, len(table.rows), LATEX_ROWS):
+            part = replace(table, rows=table.rows[start : start + LATEX_ROWS])
+            lines += _latex_table(part, f"{table.title}, continued." if start else caption)
     return "\n".join(lines) + "\n"
 
 
+def _latex_table(table: Table, caption: str) -> list[str]:
+    columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
+    head, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.headings, *table.rows))
+    return [
+        *("", r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(caption)}}}"),
+        r"\providecommand{\resizebox}[3]{#3}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *rows),
+        *(r"\bottomrule", r"\end{tabular}}", r"\end{table}"),
+    ]
+
+
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(letter, letter) for letter in printable(text))
+    return re.sub(r"-(?=-)", "-{}", "".join(_LATEX.get(letter, letter) for letter in printable(text)))
