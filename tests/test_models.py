@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from peer.learning import pretrained
+from peer.learning.datasets import load
 from peer.learning.models import MODELS, build, head
 from peer.learning.pretrained import load_pretrained
 from protocol.errors import InputError
@@ -26,6 +27,20 @@ def test_every_model_trains_on_every_shape_in_channels_last(name, shape):
     assert logits.shape == (2, 7)
     assert seen[0] is logits
     assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("name", ["lenet", "cnn"])
+def test_small_models_learn_within_a_default_runs_steps(name, tmp_path):
+    data = load("digits", cache=tmp_path)
+    images, labels = torch.tensor(data.train.images) / 127.5 - 1, torch.tensor(data.train.labels)
+    torch.manual_seed(0)
+    model = build(name, data.shape, 10)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for rows in torch.randint(len(labels), (400, 8)):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images[rows]), labels[rows]).backward()
+        optimizer.step()
+    assert (model(images).argmax(1) == labels).float().mean() > 0.6
 
 
 def test_lenet_is_the_usual_function():

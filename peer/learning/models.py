@@ -50,6 +50,9 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
         relu4=nn.ReLU(),
         fc=nn.Linear(84, classes),
     )
+    for layer in layers.values():  # from torch's default start, five unnormalized layers hardly learn
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     return nn.Sequential(layers)
 
 
