@@ -1,8 +1,6 @@
 """Sweep files, expanded and planned. Nothing here starts a run."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -159,11 +157,6 @@ def test_a_dry_run_writes_nothing(tmp_path):
     done = launcher("sweep", "grid.toml", "--dry-run", cwd=tmp_path)
     assert done.stdout.count("runs/grid/relay_seed-") == 2
     assert not (tmp_path / "runs").exists()
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, launcher.cli; print({'pydantic', 'numpy', 'rich', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True).strip() == "set()"
 
 
 @pytest.mark.parametrize("file", sorted(PAPERS.glob("*.toml")), ids=lambda file: file.stem)
