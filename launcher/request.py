@@ -36,6 +36,8 @@ _NAMES |= {"lenet", "cnn", "resnet18", "shufflenetv2"}
 
 def gather(config: Path | str | None = None, assignments: Iterable[str] = (), **flags: Any) -> Tree:
     layers = [layer(read_toml(Path(config)), Path(config).parent)] if config else []
+    if layers and layers[0].keys() & {"grid", "cases"}:
+        raise InputError(f"{config} describes many runs; give it to `launcher sweep`")
     layers.append(layer({key: value for key, value in flags.items() if value is not None}))
     layers.append(layer(dict(map(_assignment, assignments))))
     return reduce(stack, layers)

@@ -90,7 +90,9 @@ class Run:
 
 def read_spec(folder: RunFolder) -> RunSpec:
     if not folder.spec.is_file():
-        raise InputError(f"{folder.path} is not a run folder: it has no run.json")
+        below = sorted(folder.path.glob("*/run.json")) or sorted(folder.path.glob("*/*/run.json"))
+        hint = f"; runs lie below it, such as {below[0].parent}" if below else ""
+        raise InputError(f"{folder.path} is not a run folder: it has no run.json{hint}")
     return RunSpec.from_json(folder.spec.read_text(encoding="utf-8-sig"), str(folder.spec))
 
 

@@ -22,6 +22,9 @@ class Strict(BaseModel):
             key = ".".join(map(str, first["loc"]))
             if first["type"] == "extra_forbidden":
                 cause = "unknown key"
+                section = cls.model_fields.get(key.rpartition(".")[0])
+                if section and isinstance(section.default, BaseModel):
+                    cause += f"; there are {', '.join(type(section.default).model_fields)}"
             elif first["type"] in ("value_error", "missing"):
                 cause = first["msg"].removeprefix("Value error, ")
             else:

@@ -82,7 +82,8 @@ def test_a_users_graph_is_kept_and_its_split_is_announced(tmp_path):
         ("--topology torus", "torus"),
         ("--method magic", "magic"),
         ("--device gpu", "device"),
-        ("--set train.speed=3", "train.speed: unknown key"),
+        ("--set train.speed=3", "train.speed: unknown key; there are rounds, epochs"),
+        ("grid.toml", "launcher sweep"),
         ("--set train=3", "train"),
         ("--set lr", "section.key=value"),
         ("--set synthetic.source=real --set data.folders=a,b", "raw samples"),
@@ -98,6 +99,7 @@ def test_a_users_graph_is_kept_and_its_split_is_announced(tmp_path):
 )
 def test_bad_input_exits_2_with_one_message_and_leaves_nothing(tmp_path, arguments, cause):
     (tmp_path / "far.json").write_text('{"99": 4}')
+    (tmp_path / "grid.toml").write_text("[grid]\nseed = [0, 1]")
     (tmp_path / "few.txt").write_text("0\n1\n2\n")
     done = launcher("start", "--out", "run", *arguments.split(), expect=2)
     assert cause in done.stderr
@@ -147,7 +149,7 @@ def test_status_agrees_with_the_summary(named_run):
     assert any(
         line.split()[:3] == ["cork", "left", "2"] for line in invoke("status", out).stdout.splitlines()
     )
-    assert "not a run folder" in invoke("status", out.parent, expect=2).stderr
+    assert f"runs lie below it, such as {out}" in invoke("status", out.parent, expect=2).stderr
 
 
 def test_logs_filter_by_peer_event_and_round(named_run):
