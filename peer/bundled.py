@@ -128,7 +128,7 @@ STEPS: dict[str, Callable[[Bundle, RunSpec, argparse.Namespace], int]] = {
 def _as_here(bundle: Bundle, local: Tree) -> RunSpec:
     spec = read_spec(bundle)
     plugin = plugin_of(spec.model.name)
-    copied = {"model": {"name": f"{bundle.model_code}:{plugin.function}"}} if plugin else {}
+    copied = {"model": {"name": str(plugin._replace(file=str(bundle.model_code)))}} if plugin else {}
     return RunSpec.checked(overlay(spec.model_dump(), copied, local))
 
 

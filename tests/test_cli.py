@@ -149,7 +149,8 @@ def test_status_agrees_with_the_summary(named_run):
     assert any(
         line.split()[:3] == ["cork", "left", "2"] for line in invoke("status", out).stdout.splitlines()
     )
-    assert f"runs lie below it, such as {out}" in invoke("status", out.parent, expect=2).stderr
+    refusal = invoke("status", out.parent, expect=2).stderr
+    assert "not a run folder" in refusal and f"runs lie below it, such as {out}" in refusal
 
 
 def test_logs_filter_by_peer_event_and_round(named_run):

@@ -57,7 +57,7 @@ def local_settings(
     if model:
         if not plugin:
             raise InputError(f"--model: this run's model is {spec.model.name}, which needs no file")
-        settings["model.name"] = f"{model.removesuffix(':' + plugin.function)}:{plugin.function}"
+        settings["model.name"] = str(plugin._replace(file=model.removesuffix(f":{plugin.function}")))
     mine = dict(zip(owners, data, strict=False))
     folders = [mine.get(node, folder) for node, folder in enumerate(spec.data.folders)]
     return overlay(request.layer(settings), {"data": {"folders": folders}})

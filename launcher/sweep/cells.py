@@ -17,7 +17,7 @@ from launcher.sweep.facets import differing, facets, flat, key_of, names, same, 
 from launcher.sweep.grid import paired, read_grid
 from launcher.sweep.identity import (
     Mark,
-    content_digest,
+    content_of,
     has_same_files,
     mark_in,
     mark_of,
@@ -43,7 +43,7 @@ class Cell:
 
 def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
     """In order of seed, so that a sweep cut short has whole comparisons. Equal cells count once."""
-    content_digest.cache_clear()
+    content_of.cache_clear()
     wishes = read_grid(file, request.gather(assignments=assignments))
     trees = paired([wish.settings for wish in wishes])
     plans = []
@@ -75,14 +75,14 @@ def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
 def _existing(out: Path) -> dict[Mark, str]:
     """The runs in `out`, by digest. The rest of a name changes when the grid gains an axis."""
     named, again = {}, {}
-    for folder in sorted((RunFolder(file.parent) for file in out.glob("*/run.json")), key=str):
+    for folder in map(RunFolder, sorted(file.parent for file in out.glob("*/run.json"))):
         if not (mark := mark_in(name := folder.path.name)):
             continue
         named[mark] = name
         with contextlib.suppress(InputError):  # a later Remnant, with more settings, has other digests
             spec = read_spec(folder)
             now = mark_of(spec, stored_setup(folder, spec))
-            if now != mark and has_same_files(folder, spec, mark, now):
+            if has_same_files(folder, spec, mark, now):
                 again[now] = name
     return again | named
 

@@ -1,14 +1,15 @@
 """A digest of what a run computes. Files count by their content, so a sweep may move between machines."""
 
 import hashlib
+import math
 import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, NamedTuple
 
 from launcher.inputs.files import blame
-from launcher.runs import Tail
 from launcher.sweep.facets import INCIDENTAL, digest
 from protocol.history import parse
 from protocol.layout import RunFolder
@@ -30,6 +31,13 @@ class Mark(NamedTuple):
         return self.whole + self.files
 
 
+class Content(NamedTuple):
+    """Of a file, or of a folder and all in it."""
+
+    digest: str
+    changed: float  # the latest time of change
+
+
 def mark_of(spec: RunSpec, setup: str) -> Mark:
     """With the user's files as they are now."""
     return Mark(digest([setup, spec.seed, spec.edges])[:DIGITS], digest(_by_content(_inputs(spec)))[:DIGITS])
@@ -46,8 +54,16 @@ def has_same_files(folder: RunFolder, spec: RunSpec, then: Mark, now: Mark) -> b
         return True
     if len(then.files) > SAMPLED_DIGITS:
         return False
-    began = next(parse(Tail(folder.peer(0).events).lines()), {}).get("launched", 0)
-    return all(path.stat().st_ctime < began for path in _paths(_inputs(spec)))
+    return _last_change(_inputs(spec)) < _launched(folder)
+
+
+def _launched(folder: RunFolder) -> float:
+    """0 for a run that has logged nothing."""
+    try:
+        with open(folder.peer(0).events, "rb") as lines:
+            return float(next(parse(lines), {}).get("launched", 0))
+    except FileNotFoundError:
+        return 0
 
 
 def stored_setup(folder: RunFolder, spec: RunSpec) -> str:
@@ -90,14 +106,13 @@ def _file_in(value: Any) -> tuple[Path, str] | None:
 def _by_content(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_by_content(item) for item in value]
-    return [content_digest(found[0]), found[1]] if (found := _file_in(value)) else value
+    return [content_of(found[0]).digest, found[1]] if (found := _file_in(value)) else value
 
 
-def _paths(value: Any) -> Iterator[Path]:
+def _last_change(value: Any) -> float:
     if isinstance(value, tuple):
-        yield from (path for item in value for path in _paths(item))
-    elif found := _file_in(value):
-        yield from _below(found[0])
+        return max(map(_last_change, value), default=-math.inf)
+    return content_of(found[0]).changed if (found := _file_in(value)) else -math.inf
 
 
 def _below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -110,11 +125,12 @@ def _below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 
 
 @cache
-def content_digest(path: Path) -> str:
+def content_of(path: Path) -> Content:
     """Past `MAX_READ`, the times of change stand in for the bytes, so a moved copy counts as new."""
     found = hashlib.sha256()
     with blame(path):
-        files = {file: file.stat() for file in _below(path) if file.is_file()}
+        stats = {entry: entry.stat() for entry in _below(path)}
+        files = {file: stat for file, stat in stats.items() if S_ISREG(stat.st_mode)}
         large = sum(stat.st_size for stat in files.values()) > MAX_READ
         for file, stat in files.items():
             found.update(repr((str(file.relative_to(path)), stat.st_size)).encode())
@@ -123,4 +139,4 @@ def content_digest(path: Path) -> str:
             else:
                 with open(file, "rb") as opened:
                     hashlib.file_digest(opened, lambda: found)
-    return found.hexdigest()
+    return Content(found.hexdigest(), max(stat.st_ctime for stat in stats.values()))
