@@ -27,8 +27,8 @@ import numpy as np
 import psutil
 import safetensors.numpy
 
-from launcher.runs import Run
-from protocol.history import parse
+from launcher.runs.reading import Run
+from protocol.record.history import parse
 
 METHODS = ("relay", "dpsgd", "gossip", "federated")
 NODES = 16

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from protocol import signals as s
-from protocol.messages import Message, SyntheticSet
-from protocol.node import Node
-from protocol.spec import RunSpec, Sizes
+from protocol.config.spec import RunSpec, Sizes
+from protocol.node import actions as s
+from protocol.node.machine import Node
+from protocol.wire.messages import Message, SyntheticSet
 
 SIZES = Sizes(shape=(1, 8, 8), classes=("a", "b"), values=1)
 
@@ -164,7 +164,7 @@ class FakeNetwork:
                     )
             case s.Log(event, fields):
                 self.logs[me].append({"event": event, "time": self.now, **fields})
-            case s.Keep(kept, hops):
+            case s.StoreSet(kept, hops):
                 self.sets[me][kept.origin] = (kept, hops)
             case s.Exit():
                 self._end(me, action)
@@ -178,7 +178,7 @@ class FakeNetwork:
     def _work(self, me: int, process: Process, job: s.Job) -> None:
         result: s.Input | None = None
         match job:
-            case s.Train():
+            case s.TrainSteps():
                 process.value = train(process.value, me, job.round) if job.steps else process.value
                 process.trained += 1
                 result = s.Trained(0.0, process.value if job.share else None)
@@ -186,7 +186,7 @@ class FakeNetwork:
                 process.value = sum(part.weight * part.payload for part in job.parts)
             case s.Merge():
                 process.value += sum(part.weight * (part.payload - process.value) for part in job.parts)
-            case s.Use():
+            case s.AddSets():
                 self.used[me] = {held.origin: process.trained for held in job.sets} | self.used[me]
             case s.Checkpoint():
                 self.checkpoints[me] = (process.value, json.dumps(job.state))

@@ -14,13 +14,13 @@ from typing import Any
 
 import msgpack
 
-from protocol import messages as m
-from protocol import signals as s
+from protocol.config.presets import PRESETS, overlay
+from protocol.config.spec import RunSpec, Sizes
 from protocol.errors import WireError
-from protocol.node import Node
-from protocol.presets import PRESETS, overlay
-from protocol.spec import RunSpec, Sizes
-from protocol.wire import Codec
+from protocol.node import actions as s
+from protocol.node.machine import Node
+from protocol.wire import messages as m
+from protocol.wire.encoding import Codec
 
 SIZES = Sizes(shape=(1, 8, 8), classes=("a", "b"), values=4)
 WEIGHTS = bytes(16)
@@ -125,7 +125,7 @@ def episode(seed: int) -> Counter[str]:
             elif isinstance(action, s.Dial):
                 assert action.peer in others
                 pending.append(s.Connected(action.peer))
-            elif isinstance(action, s.Train):
+            elif isinstance(action, s.TrainSteps):
                 tally["trained"] += 1
                 pending.append(s.Trained(0.5, WEIGHTS if action.share else None))
             elif isinstance(action, s.Merge):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from launcher.runs import Run
+from launcher.runs.reading import Run
 
 ROUNDS, WINDOW = 3000, 500
 OPTIONS = f"--rounds {ROUNDS} --local-steps 1 --device cpu --set synthetic.iterations=1".split()

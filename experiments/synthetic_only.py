@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 
 from condense import RECIPES, condense
-from peer.cache import cache_folder
-from peer.learning import datasets, models
+from peer.data import images as datasets
+from peer.data.cache import cache_folder
+from peer.learning import models
 
 BATCH, PEAK_RATE, WARM_UP = 32, 2e-3, 50
 
@@ -37,12 +38,12 @@ def jitter(images: torch.Tensor) -> torch.Tensor:
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def accuracy_after_training(shared: datasets.Split, data: datasets.Dataset, steps: int, seed: int) -> float:
+def accuracy_after_training(shared: datasets.Samples, data: datasets.Dataset, steps: int, seed: int) -> float:
     """Train a new LeNet on class-balanced batches of `shared`, and score it on the test set."""
     torch.manual_seed(seed)
     model = models.build("lenet", data.shape, len(data.classes))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
-    images, labels = torch.tensor(shared.images), torch.tensor(shared.labels)
+    images, labels = torch.tensor(shared.inputs), torch.tensor(shared.labels)
     batches = torch.multinomial(1 / labels.bincount()[labels], steps * BATCH, replacement=True)
     for step, rows in enumerate(batches.split(BATCH)):
         optimizer.param_groups[0]["lr"] = PEAK_RATE * min((step + 1) / WARM_UP, 1 - step / steps)
@@ -50,7 +51,7 @@ def accuracy_after_training(shared: datasets.Split, data: datasets.Dataset, step
         F.cross_entropy(model(signed(jitter(images[rows].float()))), labels[rows]).backward()
         optimizer.step()
     with torch.no_grad():
-        guesses = [model(signed(part)).argmax(1) for part in torch.tensor(data.test.images).split(100)]
+        guesses = [model(signed(part)).argmax(1) for part in torch.tensor(data.test.inputs).split(100)]
     return float((torch.cat(guesses).numpy() == data.test.labels).mean())
 
 
@@ -73,11 +74,11 @@ def main(source: str, owners_file: str, name: str, steps: int, seed: int) -> Non
     for title, trial in trials.items():
         began = time.process_time()
         sets = [
-            condense(data.train.images[owners == i], data.train.labels[owners == i], trial, seed=seed + i)
+            condense(data.train.inputs[owners == i], data.train.labels[owners == i], trial, seed=seed + i)
             for i in np.unique(owners).tolist()
         ]
         seconds = time.process_time() - began
-        shared = datasets.Split(
+        shared = datasets.Samples(
             np.concatenate([s.images for s in sets]), np.concatenate([s.labels for s in sets])
         )
         if not len(shared):

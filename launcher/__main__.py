@@ -1,3 +1,3 @@
-from launcher.cli import main
+from launcher.cli.commands import main
 
 main(prog_name="launcher")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from launcher import request
-from launcher.plan import plan
-from launcher.runs import Run
-from launcher.supervisor import Job
+from launcher.plan import request
+from launcher.plan.planning import plan
+from launcher.runs.reading import Run
+from launcher.runs.supervisor import Job
 
 
 class RunFailedError(RuntimeError):

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import running
 
-from launcher.runs import is_locked
+from protocol.record.files import is_locked
 
 PLUGINS = Path(__file__).with_name("faulty_plugins.py")
 QUICK = ("synthetic.iterations=1", "checkpoints.every=10")

@@ -9,14 +9,15 @@ import numpy as np
 import running
 import zmq
 
-from launcher import children, request
-from launcher.plan import plan
-from launcher.ports import reserve_ports
-from peer.keys import make_keys
-from protocol.layout import RunFolder
-from protocol.messages import Model
-from protocol.spec import Address, Sizes
-from protocol.wire import Codec
+from launcher.plan import request
+from launcher.plan.planning import plan
+from launcher.runs import children
+from launcher.runs.ports import reserve_ports
+from peer.net.keys import make_keys
+from protocol.config.spec import Address, Sizes
+from protocol.record.folder import RunFolder
+from protocol.wire.encoding import Codec
+from protocol.wire.messages import Model
 
 SIZES = Sizes(shape=(1, 8, 8), classes=tuple("0123456789"), values=650)
 
@@ -42,7 +43,9 @@ class Mock:
         self._inbox.curve_server, self._inbox.curve_secretkey = True, self.keys(1)[1]
         self._inbox.rcvtimeo = 100_000
         self._inbox.bind(f"tcp://{self.spec.addresses[1]}")
-        self.host = subprocess.Popen(children.command("peer.host", out, "--peers", 0), start_new_session=True)
+        self.host = subprocess.Popen(
+            children.command("peer.host.local", out, "--peers", 0), start_new_session=True
+        )
 
     def _open(self, kind):
         self._sockets.append(self._context.socket(kind))

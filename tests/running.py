@@ -11,6 +11,8 @@ from pathlib import Path
 
 import safetensors.numpy
 
+from protocol.record.files import is_locked
+
 COMMAND = [sys.executable, "-P", "-m", "launcher"]
 PLUGINS = Path(__file__).with_name("sample_plugins.py")
 # A few peers and a one-layer model on digits: a round takes about a millisecond.
@@ -53,7 +55,6 @@ def background(out, *arguments, churn=None, **options):
 
 def kill_all(out):
     """Kill the run's host and peers at once. They share a process group."""
-    from launcher.runs import is_locked
 
     for path in out.glob("peers/*/pid"):
         if is_locked(path):
@@ -70,7 +71,7 @@ def states(out):
 
 
 def events(out, node, kind=None):
-    from protocol.history import parse
+    from protocol.record.history import parse
 
     path = out / "peers" / str(node) / "events.jsonl"
     found = parse(path.read_bytes().splitlines(keepends=True)) if path.exists() else []

@@ -12,8 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"launcher", "protocol", "peer", "condense"}
 FORBIDDEN = {
-    "protocol": PACKAGES - {"protocol"}
-    | {"torch", "zmq", "socket", "time", "datetime", "os", "io", "pickle"},
+    "protocol": PACKAGES - {"protocol"} | {"torch", "zmq", "socket", "time", "datetime", "pickle"},
     "launcher": {"peer", "condense", "torch", "torchvision", "zmq"},
     "peer": {"launcher"},
     "condense": PACKAGES - {"condense"} | {"zmq"},
@@ -44,8 +43,13 @@ def test_imports_go_one_way(package):
 
 
 def test_only_the_transport_knows_zeromq_and_learning_knows_no_messages():
-    assert importers("peer", {"zmq"}) == ["peer/transport.py"]
-    assert importers("peer/learning", {"protocol.messages", "protocol.signals", "protocol.node"}) == []
+    assert {Path(path).parent.name for path in importers("peer", {"zmq"})} == {"net"}
+    assert importers("peer/learning", {"protocol.wire", "protocol.node"}) == []
+
+
+@pytest.mark.parametrize("folder", ["config", "wire", "node", "exchange"])
+def test_the_state_machine_touches_no_file(folder):
+    assert importers(f"protocol/{folder}", {"os", "io", "protocol.record.files"}) == []
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -67,4 +71,4 @@ def test_an_installed_copy_runs_beside_a_stray_protocol_module(tmp_path, source)
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": ""}
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     assert json.loads((tmp_path / "run/summary.json").read_text())["state"] == "finished"
-    assert list((site / "peer/__pycache__").glob("worker.*"))
+    assert list((site / "peer/runtime/__pycache__").glob("worker.*"))

@@ -10,7 +10,7 @@ import pytest
 from experiments.benchmark.formats import WRITERS
 from experiments.benchmark.processes import ROOT, measure
 from experiments.benchmark.work import round_seconds
-from peer.learning import datasets
+from peer.data import images as datasets
 
 
 def test_the_command_measures_real_peers_and_state_machines(tmp_path):
@@ -44,7 +44,7 @@ def test_memory_counts_grandchildren_and_a_failure_is_no_result():
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_written_format_is_read_back(tmp_path, name):
     images = np.random.default_rng(0).integers(256, size=(30, 3, 32, 32), dtype=np.uint8)
-    train = datasets.Split(images, np.arange(30) % 10)
+    train = datasets.Samples(images, np.arange(30) % 10)
     (tmp_path / "data").mkdir()
     source = WRITERS[name](tmp_path / "data", {"train": train, "test": train})
     read = datasets.load(source, cache=tmp_path)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from running import summary
 
-from protocol.history import EVENTS
-from protocol.settings import Settings
+from protocol.config.settings import Settings
+from protocol.record.history import EVENTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

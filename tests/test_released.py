@@ -1,15 +1,10 @@
 """What a release stored opens in this one. Never remake an archive in released/: its release wrote it."""
 
-import json
 import tarfile
-import time
 from pathlib import Path
 
 import pytest
 from running import events, launcher, states
-
-from launcher.sweep.cells import plan_cells
-from protocol.layout import RunFolder
 
 ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.xz"))
 
@@ -32,21 +27,3 @@ def test_a_stopped_sweep_is_reported_resumed_and_exported(tmp_path, archive):
     assert {path: path.read_bytes() for path in run.rglob("*.npz")} == sets
     launcher("export", run)
     assert (run / "export/model.pt2").exists()
-
-
-def test_a_run_with_a_sampled_digest_is_kept_until_its_data_is_touched(tmp_path):
-    def folder():
-        (cell,) = plan_cells(tmp_path / "grid.toml", tmp_path / "out", [])
-        return cell
-
-    (tmp_path / "grid.toml").write_text('dataset = "data.npz"')
-    (tmp_path / "data.npz").write_bytes(bytes(2_000_000))
-    older = RunFolder(tmp_path / "out/relay_seed-0_0123456789ab")
-    older.peer(0).path.mkdir(parents=True)
-    folder().plan.write(older)
-    began = time.time()
-    older.peer(0).events.write_text(json.dumps({"event": "start", "time": began, "launched": began}) + "\n")
-    assert folder().path == older.path
-    while (tmp_path / "data.npz").stat().st_ctime <= began:
-        (tmp_path / "data.npz").write_bytes(bytes(1_999_999) + b"x")
-    assert folder().path != older.path

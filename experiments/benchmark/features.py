@@ -7,7 +7,7 @@ from typing import Any
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import LAUNCHER, SGD, Work
 from launcher import api
-from protocol.presets import PRESETS
+from protocol.config.presets import PRESETS
 
 PHASES = ("startup", "condense", "train", "evaluate")
 SMALL_PEERS, LARGE_ROUNDS, LARGE_SAMPLES = 4, 5, 100

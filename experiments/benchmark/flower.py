@@ -11,8 +11,8 @@ from pathlib import Path
 from experiments.benchmark.processes import measure
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import SGD, Work, round_seconds
-from peer.deal import deal
-from protocol.layout import RunFolder
+from peer.host.shards import deal
+from protocol.record.folder import RunFolder
 
 TEST_IMAGES = 10_000
 NAMES = {

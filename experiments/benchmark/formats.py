@@ -12,9 +12,9 @@ import pyarrow
 import pyarrow.parquet
 from PIL import Image
 
-from peer.learning.datasets import Split
+from peer.data.records import Samples
 
-Splits = dict[str, Split]  # "train" and "test", of 3 x 32 x 32 images
+Splits = dict[str, Samples]  # "train" and "test", of 3 x 32 x 32 images
 
 
 def _jpeg(image: np.ndarray) -> bytes:
@@ -24,7 +24,7 @@ def _jpeg(image: np.ndarray) -> bytes:
 
 
 def npz(folder: Path, splits: Splits) -> str:
-    arrays = {f"{name}_images": split.images for name, split in splits.items()}
+    arrays = {f"{name}_images": split.inputs for name, split in splits.items()}
     arrays |= {f"{name}_labels": split.labels for name, split in splits.items()}
     np.savez(folder / "data.npz", allow_pickle=False, **arrays)
     return str(folder / "data.npz")
@@ -39,7 +39,7 @@ def function(folder: Path, splits: Splits) -> str:
 def idx(folder: Path, splits: Splits) -> str:
     """The format has one channel."""
     for name, split in splits.items():
-        for kind, array in {"images": split.images[:, 0], "labels": split.labels.astype(np.uint8)}.items():
+        for kind, array in {"images": split.inputs[:, 0], "labels": split.labels.astype(np.uint8)}.items():
             header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
             path = folder / f"{name}-{kind}-idx{array.ndim}-ubyte.gz"
             path.write_bytes(gzip.compress(header + array.tobytes(), 1))
@@ -48,14 +48,14 @@ def idx(folder: Path, splits: Splits) -> str:
 
 def batches(folder: Path, splits: Splits) -> str:
     for name, split in zip(("data_batch_1", "test_batch"), splits.values(), strict=True):
-        batch = {"data": split.images.reshape(len(split), -1), "labels": split.labels.tolist()}
+        batch = {"data": split.inputs.reshape(len(split), -1), "labels": split.labels.tolist()}
         (folder / name).write_bytes(pickle.dumps(batch, 4))
     return str(folder)
 
 
 def parquet(folder: Path, splits: Splits) -> str:
     for name, split in splits.items():
-        columns = {"image": [{"bytes": _jpeg(image)} for image in split.images], "label": split.labels}
+        columns = {"image": [{"bytes": _jpeg(image)} for image in split.inputs], "label": split.labels}
         pyarrow.parquet.write_table(pyarrow.table(columns), folder / f"{name}.parquet")
     return str(folder)
 
@@ -64,7 +64,7 @@ def pictures(folder: Path, splits: Splits) -> str:
     for name, split in splits.items():
         for label in np.unique(split.labels):
             (folder / name / str(label)).mkdir(parents=True)
-        for number, (image, label) in enumerate(zip(split.images, split.labels, strict=True)):
+        for number, (image, label) in enumerate(zip(split.inputs, split.labels, strict=True)):
             (folder / name / str(label) / f"{number}.jpg").write_bytes(_jpeg(image))
     return str(folder)
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from experiments.benchmark.processes import environment
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import LAUNCHER, Work
-from launcher import api, supervisor
-from launcher.runs import Run
+from launcher import api
+from launcher.runs import supervisor
+from launcher.runs.reading import Run
 
 PEERS = 4
 SPARE_ROUNDS = 1000  # in which the stop takes hold

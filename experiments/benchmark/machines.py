@@ -12,10 +12,10 @@ from typing import Any
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import Work
 from experiments.fake_network import FakeNetwork
-from launcher.plan import plan
-from protocol import messages as m
-from protocol.spec import RunSpec, Sizes
-from protocol.wire import Codec
+from launcher.plan.planning import plan
+from protocol.config.spec import RunSpec, Sizes
+from protocol.wire import messages as m
+from protocol.wire.encoding import Codec
 
 # LeNet on CIFAR-10. A set takes the bytes of 40 images, about what each of 16 peers makes of it.
 SIZES = Sizes(shape=(3, 32, 32), classes=tuple("0123456789"), values=89_834)

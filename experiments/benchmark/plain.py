@@ -18,9 +18,9 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from experiments.benchmark.steps import BATCH, RATE, STEPS
-from peer.cache import cache_folder
-from peer.devices import cores
-from peer.learning import datasets
+from peer.data import images as datasets
+from peer.data.cache import cache_folder
+from peer.host.devices import cores
 
 MATRIX_SIDE = {"cpu": 512, "cuda": 8192}
 EVALUATION_BATCH = 256
@@ -45,8 +45,8 @@ class Plain:
     def _model(self) -> nn.Module:
         return textbook_lenet(self._data.shape, len(self._data.classes)).to(self._device)
 
-    def _tensors(self, split: datasets.Split, count: int) -> tuple[Tensor, Tensor]:
-        images, labels = (torch.tensor(a[:count], device=self._device) for a in (split.images, split.labels))
+    def _tensors(self, split: datasets.Samples, count: int) -> tuple[Tensor, Tensor]:
+        images, labels = (torch.tensor(a[:count], device=self._device) for a in (split.inputs, split.labels))
         return images / 127.5 - 1, labels
 
     def training(self, models: int) -> Task:

@@ -9,16 +9,16 @@ import numpy as np
 from experiments.benchmark.formats import WRITERS
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import Work
-from peer.learning import datasets
+from peer.data import images as datasets
 
 SMALL = 600
 # In a new process, as in a run, so that the import of a reader's libraries counts.
 _LOAD = """
 import pathlib, sys, time
-from peer.learning import datasets
+from peer.data import images as datasets
 began = time.perf_counter()
 data = datasets.load(sys.argv[1], cache=pathlib.Path(sys.argv[2]))
-data.train.images.max(), data.test.images.max()
+data.train.inputs.max(), data.test.inputs.max()
 print(time.perf_counter() - began)
 """
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import Work
-from protocol.history import History, parse
-from protocol.layout import RunFolder
+from protocol.record.folder import RunFolder
+from protocol.record.history import History, parse
 
 ROUNDS, UNTIMED = 8, 3
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from experiments.benchmark.processes import Measured, measure
 from experiments.benchmark.steps import BATCH, RATE, STEPS
-from launcher.runs import Run
+from launcher.runs.reading import Run
 
 LAUNCHER = (sys.executable, "-P", "-m", "launcher")
 SGD: dict[str, Any] = {"local_steps": STEPS, "batch_size": BATCH, "lr": RATE}

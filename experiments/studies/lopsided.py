@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from peer.cache import cache_folder
-from peer.learning import datasets
+from peer.data import images as datasets
+from peer.data.cache import cache_folder
 
 RAREST = 0.05  # the share of its training samples that the last class keeps
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from launcher import children
 from launcher.deploy.stage import HOST
-from launcher.runs import Run
-from protocol.bundle import Bundle
+from launcher.runs import children
+from launcher.runs.reading import Run
 from protocol.errors import InputError
-from protocol.history import parse
-from protocol.layout import PeerFolder
+from protocol.record.bundle import Bundle
+from protocol.record.folder import PeerFolder
+from protocol.record.history import parse
 
 
 class _Log(NamedTuple):

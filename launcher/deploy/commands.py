@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from launcher.options import announced, planned, run_options
+from launcher.cli.options import announced, planned, run_options
 
 PATH = click.Path(path_type=Path)
 POSITIVE = click.IntRange(1, 100_000)
@@ -66,9 +66,9 @@ def slurm(
 @click.option("--private", is_flag=True, help="Members make their own keys, and bring their own data.")
 def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -> None:
     """Write a bundle for each machine of a hosts file."""
-    from launcher import request
     from launcher.deploy.hosts import plan_for, write
     from launcher.deploy.hosts_file import read_hosts
+    from launcher.plan import request
 
     machines = read_hosts(file)
     plan = announced(plan_for(request.gather(**choices), machines, private), dry_run)
@@ -87,7 +87,7 @@ def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -
 def keys(home: Path) -> None:
     """Make your own keys in a private bundle."""
     from launcher.deploy.joining import make_keys
-    from protocol.bundle import Bundle
+    from protocol.record.bundle import Bundle
 
     bundle = Bundle.at(home)
     for path in make_keys(bundle):
@@ -104,7 +104,7 @@ def keys(home: Path) -> None:
 def join(home: Path, **own: Any) -> None:
     """Run a bundle's peers on this machine, from where they were."""
     from launcher.deploy import joining
-    from protocol.bundle import Bundle
+    from protocol.record.bundle import Bundle
 
     bundle = Bundle.at(home)
     status = joining.join(bundle, joining.local_settings(bundle, **own), click.echo)
@@ -118,10 +118,10 @@ def join(home: Path, **own: Any) -> None:
 @click.argument("sources", metavar="[FOLDER]...", type=PATH, nargs=-1)
 def collect(home: Path, sources: tuple[Path, ...]) -> None:
     """Put the machines' log folders together in DIR/run, and score the run."""
-    from launcher.closing import print_summary
+    from launcher.cli.summary_table import print_summary
     from launcher.deploy import collecting
-    from protocol.bundle import Bundle
-    from protocol.summary import EXIT_STATUS
+    from protocol.record.bundle import Bundle
+    from protocol.record.summary import EXIT_STATUS
 
     run = collecting.collect(Bundle.at(home), sources)
     summary = run.summary()

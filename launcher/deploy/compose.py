@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 
 from launcher.deploy.stage import HOST, peers_option, placed, staged
-from launcher.plan import Plan
-from protocol.bundle import Bundle
+from launcher.plan.planning import Plan
+from protocol.config.spec import FORMAT, Address, RunSpec
 from protocol.errors import InputError
-from protocol.spec import FORMAT, Address, RunSpec
+from protocol.record.bundle import Bundle
 
 PORT = 7400
 IMAGE = "remnant"

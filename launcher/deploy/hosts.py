@@ -11,12 +11,12 @@ from typing import Literal, Self
 from launcher.deploy.hosts_file import Machine
 from launcher.deploy.stage import placed, shares, staged
 from launcher.inputs.files import blame, parse_json, read_text
-from launcher.plan import Plan, plan
-from protocol.bundle import Bundle
+from launcher.plan.planning import Plan, plan
+from protocol.config.presets import Tree, overlay
+from protocol.config.spec import Address, ip_of
+from protocol.config.strict import Strict
 from protocol.errors import InputError
-from protocol.presets import Tree, overlay
-from protocol.spec import Address, ip_of
-from protocol.strict import Strict
+from protocol.record.bundle import Bundle
 
 FIRST_PORT = 7400  # member n takes this plus n, unless its machine names a port
 

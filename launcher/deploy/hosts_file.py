@@ -7,8 +7,8 @@ from typing import Any
 
 from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.tables import Headings, Row, parse_table, plain, whole
+from protocol.config.spec import ip_of
 from protocol.errors import InputError
-from protocol.spec import ip_of
 
 MAX_MACHINES = 10_000
 FIRST_PORT = 1024

@@ -4,18 +4,19 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from launcher import children, request
+from launcher.cli.progress import on_interrupt
 from launcher.deploy.hosts import Manifest
 from launcher.deploy.stage import HOST, peers_option
-from launcher.logs import describe
-from launcher.progress import on_interrupt
-from launcher.runs import Run, Tail, read_spec
-from protocol.bundle import Bundle
+from launcher.plan import request
+from launcher.runs import children
+from launcher.runs.logs import describe
+from launcher.runs.reading import Run, Tail
+from protocol.config.plugin import plugin_of
+from protocol.config.presets import Tree, overlay
+from protocol.config.spec import RunSpec
 from protocol.errors import InputError
-from protocol.history import Event, parse
-from protocol.plugin import plugin_of
-from protocol.presets import Tree, overlay
-from protocol.spec import RunSpec
+from protocol.record.bundle import Bundle
+from protocol.record.history import Event, parse
 
 _SHOWN = ("start", "training", "evaluation", "unreachable", "lost", "back", "alone", "crash", "end")
 _SHOWN_ONCE = ("dropped", "refused")
@@ -37,7 +38,7 @@ def local_settings(
     bundle: Bundle, data: Sequence[str], test: str | None, model: str | None, device: str | None
 ) -> Tree:
     """Beside a member's own data, only code and paths that the member names are used."""
-    manifest, spec = Manifest.of(bundle), read_spec(bundle)
+    manifest, spec = Manifest.of(bundle), bundle.read_spec()
     owners, plugin = [node for node in manifest.peers if node != spec.hub], plugin_of(spec.model.name)
     if manifest.private and not all(bundle.secret_key(node).exists() for node in manifest.peers):
         raise InputError(f"make your keys first: launcher keys {bundle.home}")

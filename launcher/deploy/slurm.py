@@ -10,16 +10,16 @@ import shlex
 import sys
 from pathlib import Path
 
-from launcher import children
 from launcher.deploy.hosts import spread
 from launcher.deploy.hosts_file import Machine
 from launcher.deploy.stage import HOST, peers_option, placed, shares, staged
-from launcher.plan import Plan
-from launcher.ports import PORTS
-from launcher.runs import Run, read_spec
-from protocol.bundle import Bundle
+from launcher.plan.planning import Plan
+from launcher.runs import children
+from launcher.runs.ports import PORTS
+from launcher.runs.reading import Run
+from protocol.config.spec import FORMAT, Address
 from protocol.errors import InputError
-from protocol.spec import FORMAT, Address
+from protocol.record.bundle import Bundle
 
 STARTUP = 300  # seconds; a cold import of torch from a cluster's file system takes minutes
 
@@ -102,7 +102,7 @@ def place(bundle: Bundle) -> None:
 
 
 def task(bundle: Bundle) -> None:
-    read_spec(bundle)  # which says so if this node cannot see the folder
+    bundle.read_spec()  # which says so if this node cannot see the folder
     peers = json.loads(_placement(bundle).read_text())["peers"].get(os.environ["SLURMD_NODENAME"])
     if peers:
         command = children.command(HOST, "run", bundle.home, *peers_option(peers))

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from launcher import children
-from launcher.folders import new_folder
 from launcher.inputs.files import blame
-from launcher.plan import Plan
-from protocol.bundle import Bundle
-from protocol.plugin import plugin_of
-from protocol.spec import Address, RunSpec
+from launcher.plan.planning import Plan
+from launcher.runs import children
+from launcher.runs.folders import new_folder
+from protocol.config.plugin import plugin_of
+from protocol.config.spec import Address, RunSpec
+from protocol.record.bundle import Bundle
 
-HOST = "peer.bundled"
+HOST = "peer.host.bundled"
 
 
 def placed(planned: Plan, addresses: Sequence[Address], startup: float | None = None) -> Plan:

@@ -9,8 +9,8 @@ from launcher.inputs.link_lists import EDGE_HEADINGS, adjacency_graph, headed_gr
 from launcher.inputs.matrices import matrix_graph, two_way_graph
 from launcher.inputs.names import identity, labelled_graph
 from launcher.inputs.tables import Row, Table, parse_table
+from protocol.config.topology import MAX_EDGES, MAX_NODES, Graph, check_size
 from protocol.errors import InputError
-from protocol.topology import MAX_EDGES, MAX_NODES, Graph, check_size
 
 _ATTRIBUTES = re.compile(r'"?\{[^{}\n]*(\{[^{}\n]*\}[^{}\n]*)*\}"?')  # networkx's {'weight': 1}
 _DASHED = re.compile(

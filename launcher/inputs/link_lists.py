@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from launcher.inputs.matrices import two_way_graph
 from launcher.inputs.names import identity, labelled_graph
 from launcher.inputs.tables import MAX_TITLE_ROWS, Headed, Row, number, whole
+from protocol.config.topology import Graph, check_size
 from protocol.errors import InputError
-from protocol.topology import Graph, check_size
 
 _NOUNS = ("node", "peer", "host", "vertex", "id")
 EDGE_HEADINGS = {

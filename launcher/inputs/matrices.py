@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from launcher.inputs.names import identity, labelled_graph
 from launcher.inputs.tables import MAX_TITLE_ROWS, Row, number
+from protocol.config.topology import MAX_EDGES, Graph
 from protocol.errors import InputError
-from protocol.topology import MAX_EDGES, Graph
 
 MAX_SIDE = 2_000
 _MARKS = {"0": 0.0, "1": 1.0, "": 0.0, "-": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}

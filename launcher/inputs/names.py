@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from launcher.inputs.tables import number, whole
+from protocol.config.topology import Graph, check_size
 from protocol.errors import InputError
-from protocol.topology import Graph, check_size
 
 MAX_NAME = 100
 NODE_HEADINGS = tuple(

@@ -10,7 +10,7 @@ from launcher.inputs import traces
 from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.names import NODE_HEADINGS, Roster
 from launcher.inputs.tables import Headed, number, parse_table, plain, whole
-from protocol.churn import Bernoulli, Event, Schedule
+from protocol.config.churn import Bernoulli, Event, Schedule
 from protocol.errors import InputError
 
 VERSION = 1

@@ -12,10 +12,10 @@ from typing import Literal
 from launcher.inputs.files import blame, read_text
 from launcher.inputs.names import NODE_HEADINGS, Roster, identity, natural
 from launcher.inputs.tables import MAX_TITLE_ROWS, Headed, Row, Table, number, parse_table
-from protocol.churn import Event, Schedule
+from protocol.config.churn import Event, Schedule
+from protocol.config.settings import MAX_ROUNDS
+from protocol.config.topology import check_size
 from protocol.errors import InputError
-from protocol.settings import MAX_ROUNDS
-from protocol.topology import check_size
 
 Departure = Literal["leave", "crash"]
 Span = tuple[float, float]  # online from, until (infinite if to the end), in seconds

@@ -7,7 +7,7 @@ from tensorboard.summary import Writer
 
 from launcher.report.curves import course
 from launcher.report.trials import Trial
-from launcher.runs import Run
+from launcher.runs.reading import Run
 
 TAGS = {
     "accuracy": "accuracy/test",

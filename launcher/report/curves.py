@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from launcher.runs import Run
-from protocol.history import GONE, Event
+from launcher.runs.reading import Run
+from protocol.record.history import GONE, Event
 
 MAX_POINTS = 200
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from launcher.closing import percent
+from launcher.cli.summary_table import percent
 from launcher.report.curves import leavers
 from launcher.report.drawing import ALARM, HALF, WIDE, Chart, canvas, heatmap, name_ticks
 from launcher.report.tables import Table
 from launcher.report.timeline import story, timeline, topology
-from launcher.runs import Run
+from launcher.runs.reading import Run
 
 GALLERY_ROWS, GALLERY_COLUMNS, GALLERY_SIDE = 12, 24, 48
 

@@ -14,7 +14,7 @@ from launcher.report.curves import course
 from launcher.report.drawing import HALF, Chart, style
 from launcher.report.groups import Group
 from launcher.report.tables import Table
-from launcher.runs import Run
+from launcher.runs.reading import Run
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from launcher.inputs.files import blame, read_text
 from launcher.inputs.tables import Row, number, parse_table, plain
+from launcher.plan.request import SHORT_KEYS
 from launcher.report.groups import Figure
-from launcher.request import SHORT_KEYS
 from launcher.sweep.facets import Facets, known_keys
 from protocol.errors import InputError
-from protocol.summary import METRICS
+from protocol.record.summary import METRICS
 
 MAX_LINES = 2000
 COMPARED = ("accuracy", "departed_accuracy", *METRICS[1:])

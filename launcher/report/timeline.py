@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from launcher.report.curves import leavers
 from launcher.report.drawing import ALARM, COLOURS, FAINT, HALF, INK, Chart, canvas, name_ticks, short
-from launcher.runs import Run, Tail
-from protocol.history import parse
+from launcher.runs.reading import Run, Tail
+from protocol.record.history import parse
 
 MAX_COLUMNS, MAX_LABELS, MAX_EDGES = 600, 40, 3000
 TRAINING, PAUSED, AWAY = "#5b9fd0", COLOURS[1], "#f1f3f6"

@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from launcher.runs import Run, read_spec
+from launcher.runs.reading import Run
 from launcher.sweep.facets import facets
-from launcher.sweep.identity import SAMPLED_DIGITS, mark_in, stored_setup
+from launcher.sweep.identity import digest_in, stored_setup
 from launcher.sweep.manifest import SUFFIX, Entry, Manifest
 from protocol.errors import InputError
-from protocol.layout import RunFolder
-from protocol.summary import METRICS
+from protocol.record.folder import RunFolder
+from protocol.record.summary import METRICS
 
 MAX_RUNS = 5000
 _SUMMARY_KEYS = {"state", "error", "departed_accuracy", "accuracy_quartiles", "bytes", "seconds", "peers"}
@@ -94,10 +94,10 @@ def find(paths: Sequence[Path]) -> tuple[list[Trial], list[str]]:
 
 def _lone(path: Path) -> Trial:
     folder = RunFolder(path)
-    spec = read_spec(folder)
+    spec = folder.read_spec()
     name = path.resolve().name
     setup = stored_setup(folder, spec)
-    if mark := mark_in(name):  # a sweep's name tells apart versions of the user's files
-        setup += mark.files[:SAMPLED_DIGITS]
+    if digest := digest_in(name):  # a sweep's name tells apart versions of the user's files
+        setup += digest.files
     entry = Entry(folder=name, setup=setup, label=None, stands_for=None, facets=facets(spec))
     return Trial(path if path.name else path.resolve(), entry)

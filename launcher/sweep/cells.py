@@ -8,26 +8,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher import children, request
 from launcher.inputs.files import blame
-from launcher.plan import Plan, plan
-from launcher.runs import read_spec
-from launcher.supervisor import MAX_LOCAL_PEERS
+from launcher.plan import request
+from launcher.plan.planning import Plan, plan
+from launcher.runs import children
+from launcher.runs.supervisor import MAX_LOCAL_PEERS
 from launcher.sweep.facets import differing, facets, flat, key_of, names, same, shown
 from launcher.sweep.grid import paired, read_grid
 from launcher.sweep.identity import (
-    Mark,
+    RunDigest,
     content_of,
-    has_same_files,
-    mark_in,
-    mark_of,
+    digest_in,
+    digest_of,
     setup_digest,
     stored_setup,
 )
 from launcher.sweep.manifest import Entry
+from protocol.config.presets import Tree
 from protocol.errors import InputError
-from protocol.layout import RunFolder
-from protocol.presets import Tree
+from protocol.record.folder import RunFolder
 
 MAX_NAME = 100
 
@@ -44,45 +43,45 @@ class Cell:
 def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
     """In order of seed, so that a sweep cut short has whole comparisons. Equal cells count once."""
     content_of.cache_clear()
-    wishes = read_grid(file, request.gather(assignments=assignments))
-    trees = paired([wish.settings for wish in wishes])
+    requests = read_grid(file, request.gather(assignments=assignments))
+    trees = paired([asked.settings for asked in requests])
     plans = []
-    for wish, tree in zip(wishes, trees, strict=True):
-        with blame(f"{file}: the cell with {wish.choices}" if wish.choices else file):
+    for asked, tree in zip(requests, trees, strict=True):
+        with blame(f"{file}: the cell with {asked.choices}" if asked.choices else file):
             plans.append(plan(tree))
             if plans[-1].spec.nodes > MAX_LOCAL_PEERS:
                 raise InputError(f"a sweep runs on one machine, so with at most {MAX_LOCAL_PEERS} peers")
     tables = [facets(planned.spec) for planned in plans]
     titles = names(tables, [*differing(tables), "seed"])
     existing = _existing(out)
-    cells: dict[Mark, Cell] = {}
-    for wish, tree, planned, table, title in zip(wishes, trees, plans, tables, titles, strict=True):
+    cells: dict[RunDigest, Cell] = {}
+    for asked, tree, planned, table, title in zip(requests, trees, plans, tables, titles, strict=True):
         spec, setup = planned.spec, setup_digest(planned.spec, planned.owners)
-        mark = mark_of(spec, setup)
-        folder = existing.get(mark) or f"{_slug(title)}_{mark}"
-        local = Path(spec.data.source).is_absolute() and wish.dataset not in (None, spec.data.source)
+        digest = digest_of(spec, setup)
+        folder = existing.get(digest) or f"{_slug(title)}_{digest}"
+        local = Path(spec.data.source).is_absolute() and asked.dataset not in (None, spec.data.source)
         entry = Entry(
             folder=folder,
             setup=setup,
-            label=wish.label,
-            stands_for=shown(wish.dataset) if local else None,
+            label=asked.label,
+            stands_for=shown(asked.dataset) if local else None,
             facets=table,
         )
-        cells.setdefault(mark, Cell(planned, entry, out / folder, title, flat(tree)))
+        cells.setdefault(digest, Cell(planned, entry, out / folder, title, flat(tree)))
     return sorted(cells.values(), key=lambda cell: cell.plan.spec.seed)
 
 
-def _existing(out: Path) -> dict[Mark, str]:
+def _existing(out: Path) -> dict[RunDigest, str]:
     """The runs in `out`, by digest. The rest of a name changes when the grid gains an axis."""
     named, again = {}, {}
     for folder in map(RunFolder, sorted(file.parent for file in out.glob("*/run.json"))):
-        if not (mark := mark_in(name := folder.path.name)):
+        if not (digest := digest_in(name := folder.path.name)):
             continue
-        named[mark] = name
+        named[digest] = name
         with contextlib.suppress(InputError):  # a later Remnant, with more settings, has other digests
-            spec = read_spec(folder)
-            now = mark_of(spec, stored_setup(folder, spec))
-            if has_same_files(folder, spec, mark, now):
+            spec = folder.read_spec()
+            now = digest_of(spec, stored_setup(folder, spec))
+            if now.files == digest.files:
                 again[now] = name
     return again | named
 
@@ -141,4 +140,4 @@ def check_inputs(cells: Sequence[Cell]) -> None:
     for cell in distinct.values():
         with tempfile.TemporaryDirectory(prefix="remnant-") as folder, blame(cell.title):
             cell.plan.write(RunFolder(Path(folder)))
-            children.call("peer.host", folder, "--prepare")
+            children.call("peer.host.local", folder, "--prepare")

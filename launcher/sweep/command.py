@@ -1,6 +1,5 @@
 """`launcher sweep`. The work is imported on use, so that `--help` stays quick."""
 
-import fcntl
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from protocol.errors import InputError
+from protocol.record.files import is_locked, take_lock
 
 if TYPE_CHECKING:
     from launcher.sweep.cells import Cell
@@ -33,7 +33,6 @@ def sweep(
     Given again, it skips the runs that finished and resumes the others.
     """
     from launcher.inputs.files import blame
-    from launcher.runs import is_locked
     from launcher.sweep import cells as planning
     from launcher.sweep.manifest import SUFFIX, Manifest
     from launcher.sweep.runner import standing
@@ -58,22 +57,20 @@ def sweep(
     planning.check_inputs(due)
     with blame(out):
         out.mkdir(parents=True, exist_ok=True)
-        (out / ".lock").touch()
-    with open(out / ".lock", "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise busy from None
-        Manifest(cells=tuple(cell.entry for cell in cells)).write(out / f"{file.stem}{SUFFIX}")
-        status = _run(due, jobs)
+    try:
+        take_lock(out / ".lock", wait=False)
+    except BlockingIOError:
+        raise busy from None
+    Manifest(cells=tuple(cell.entry for cell in cells)).write(out / f"{file.stem}{SUFFIX}")
+    status = _run(due, jobs)
     click.echo(f"see the results with: launcher report {out}")
     sys.exit(status)
 
 
 def _run(cells: "list[Cell]", jobs: int) -> int:
-    from launcher.progress import on_interrupt
+    from launcher.cli.progress import on_interrupt
     from launcher.sweep.runner import Runner
-    from protocol.summary import EXIT_STATUS
+    from protocol.record.summary import EXIT_STATUS
 
     runner = Runner(cells, jobs)
     on_interrupt(runner.interrupt)

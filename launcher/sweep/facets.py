@@ -8,16 +8,16 @@ from functools import cache
 from pathlib import PurePath
 from typing import Any
 
-from launcher.request import SHORT_KEYS
-from protocol.churn import Schedule
-from protocol.plugin import plugin_of
-from protocol.presets import PRESETS, Tree
-from protocol.settings import Settings
-from protocol.spec import RunSpec
-from protocol.topology import FIXED, GENERATORS
+from launcher.plan.request import SHORT_KEYS
+from protocol.config.churn import Schedule
+from protocol.config.plugin import plugin_of
+from protocol.config.presets import PRESETS, Tree
+from protocol.config.settings import Settings
+from protocol.config.spec import RunSpec
+from protocol.config.topology import FIXED, GENERATORS
 
 Facets = dict[str, str]
-_SHORT = {long: short for short, long in SHORT_KEYS.items()}
+_SHORT = {long: short for short, long in SHORT_KEYS.items() if short != "label"}  # which names a cell
 _FIRST = ["method", "dataset", "classes", "model", "pretrained", "partition", "nodes", "degree", "topology"]
 _FIRST += ["churn", "schedule", "epochs", "rounds"]
 # These say where or under which name a run happened, not what was run.

@@ -8,12 +8,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from launcher import request
 from launcher.inputs.files import blame
-from launcher.plan import UNLINKED
+from launcher.plan import request
+from launcher.plan.planning import UNLINKED
 from launcher.sweep.facets import flat, key_of, known_keys, same, shown
+from protocol.config.presets import PRESETS, Tree, overlay
 from protocol.errors import InputError
-from protocol.presets import PRESETS, Tree, overlay
 
 MAX_CELLS = 1000
 VERSION = 1
@@ -21,7 +21,7 @@ Rule = tuple[dict[str, list[Any]], Tree]  # the values that call for it, and wha
 
 
 @dataclass(frozen=True)
-class Wish:
+class CellRequest:
     """One cell, before it is planned."""
 
     settings: Tree
@@ -30,7 +30,7 @@ class Wish:
     choices: str  # what the grid and the case chose, for an error message
 
 
-def read_grid(path: Path, overrides: Tree) -> list[Wish]:
+def read_grid(path: Path, overrides: Tree) -> list[CellRequest]:
     """Later layers win: the base, the grid, the case, each rule that applies, and `overrides`."""
     base = {_section(key): value for key, value in request.read_toml(path).items()}
     with blame(path):
@@ -45,9 +45,9 @@ def read_grid(path: Path, overrides: Tree) -> list[Wish]:
         below = _layer(base, path.parent)
         changes = [_rule(rule, path.parent) for rule in rules]
         return [
-            wish
+            cell
             for case, grid in zip(cases, grids, strict=True)
-            for wish in _wishes(below, grid, _layer(case, path.parent), changes, overrides)
+            for cell in _requests(below, grid, _layer(case, path.parent), changes, overrides)
         ]
 
 
@@ -79,7 +79,11 @@ def _axes(grid: Any, folder: Path, prefix: str = "") -> dict[str, list[Tree]]:
 
 
 def _layer(settings: Tree, folder: Path) -> Tree:
-    return request.layer(_with_nulls(settings), folder)
+    """In a sweep file, `label` names a cell. A table's column is `data.label` there."""
+    settings = {key.lower() if key.lower() == "label" else key: value for key, value in settings.items()}
+    settings = _with_nulls(settings)
+    named = {"label": settings.pop("label")} if "label" in settings else {}
+    return request.layer(settings, folder) | named
 
 
 def _with_nulls(value: Any) -> Any:
@@ -100,9 +104,9 @@ def _rule(rule: Tree, folder: Path) -> Rule:
     return conditions, _layer(rule, folder)
 
 
-def _wishes(
+def _requests(
     below: Tree, grid: dict[str, list[Tree]], case: Tree, rules: list[Rule], overrides: Tree
-) -> Iterator[Wish]:
+) -> Iterator[CellRequest]:
     if "churn" in grid:  # a schedule replaces another, where other tables merge
         below = {**below, "churn": None}
     for point in itertools.product(*grid.values()):
@@ -116,7 +120,7 @@ def _wishes(
         settings = request.stack(settings, overrides)
         label = settings.pop("label", None)
         choices = ", ".join(f"{key}={shown(value)}" for key, value in flat(overlay(*point, case)).items())
-        yield Wish(settings, None if label is None else str(label), dataset, choices)
+        yield CellRequest(settings, None if label is None else str(label), dataset, choices)
 
 
 def paired(trees: list[Tree]) -> list[Tree]:

@@ -1,27 +1,23 @@
 """A digest of what a run computes. Files count by their content, so a sweep may move between machines."""
 
 import hashlib
-import math
 import re
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from stat import S_ISREG
 from typing import Any, NamedTuple
 
 from launcher.inputs.files import blame
 from launcher.sweep.facets import INCIDENTAL, digest
-from protocol.history import parse
-from protocol.layout import RunFolder
-from protocol.plugin import plugin_of
-from protocol.spec import RunSpec
+from protocol.config.plugin import plugin_of
+from protocol.config.spec import RunSpec
+from protocol.record.files import walk
+from protocol.record.folder import RunFolder
 
 MAX_READ = 2 * 2**30  # bytes of one data set
 DIGITS = 8
-SAMPLED_DIGITS = 4  # of the files' part in folders of release 0.1, which read only the heads of large files
 
 
-class Mark(NamedTuple):
+class RunDigest(NamedTuple):
     """The end of the name of a sweep's run folder."""
 
     whole: str
@@ -31,39 +27,16 @@ class Mark(NamedTuple):
         return self.whole + self.files
 
 
-class Content(NamedTuple):
-    """Of a file, or of a folder and all in it."""
-
-    digest: str
-    changed: float  # the latest time of change
-
-
-def mark_of(spec: RunSpec, setup: str) -> Mark:
+def digest_of(spec: RunSpec, setup: str) -> RunDigest:
     """With the user's files as they are now."""
-    return Mark(digest([setup, spec.seed, spec.edges])[:DIGITS], digest(_by_content(_inputs(spec)))[:DIGITS])
+    return RunDigest(
+        digest([setup, spec.seed, spec.edges])[:DIGITS], digest(_by_content(_inputs(spec)))[:DIGITS]
+    )
 
 
-def mark_in(name: str) -> Mark | None:
-    match = re.search(rf"_([0-9a-f]{{{DIGITS}}})([0-9a-f]{{{SAMPLED_DIGITS},{DIGITS}}})$", name)
-    return Mark(match[1], match[2]) if match else None
-
-
-def has_same_files(folder: RunFolder, spec: RunSpec, then: Mark, now: Mark) -> bool:
-    """Whether the user's files are still those with which a stored run began."""
-    if now.files.startswith(then.files):
-        return True
-    if len(then.files) > SAMPLED_DIGITS:
-        return False
-    return _last_change(_inputs(spec)) < _launched(folder)
-
-
-def _launched(folder: RunFolder) -> float:
-    """0 for a run that has logged nothing."""
-    try:
-        with open(folder.peer(0).events, "rb") as lines:
-            return float(next(parse(lines), {}).get("launched", 0))
-    except FileNotFoundError:
-        return 0
+def digest_in(name: str) -> RunDigest | None:
+    match = re.search(rf"_([0-9a-f]{{{DIGITS}}})([0-9a-f]{{{DIGITS}}})$", name)
+    return RunDigest(match[1], match[2]) if match else None
 
 
 def stored_setup(folder: RunFolder, spec: RunSpec) -> str:
@@ -106,31 +79,18 @@ def _file_in(value: Any) -> tuple[Path, str] | None:
 def _by_content(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_by_content(item) for item in value]
-    return [content_of(found[0]).digest, found[1]] if (found := _file_in(value)) else value
-
-
-def _last_change(value: Any) -> float:
-    if isinstance(value, tuple):
-        return max(map(_last_change, value), default=-math.inf)
-    return content_of(found[0]).changed if (found := _file_in(value)) else -math.inf
-
-
-def _below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """`path` and all in it that is not hidden. Links are followed, as the readers of data follow them."""
-    yield path
-    if path.is_dir() and (real := path.resolve()) not in above:
-        for inner in sorted(path.iterdir()):
-            if not inner.name.startswith(".") and inner.name != "lost+found" and inner.exists():
-                yield from _below(inner, above | {real})
+    return [content_of(found[0]), found[1]] if (found := _file_in(value)) else value
 
 
 @cache
-def content_of(path: Path) -> Content:
-    """Past `MAX_READ`, the times of change stand in for the bytes, so a moved copy counts as new."""
+def content_of(path: Path) -> str:
+    """A digest of a file, or of a folder and all in it.
+
+    Past `MAX_READ`, the times of change stand in for the bytes, so a moved copy counts as new.
+    """
     found = hashlib.sha256()
     with blame(path):
-        stats = {entry: entry.stat() for entry in _below(path)}
-        files = {file: stat for file, stat in stats.items() if S_ISREG(stat.st_mode)}
+        files = {file: file.stat() for file in (walk(path) if path.is_dir() else [path]) if file.is_file()}
         large = sum(stat.st_size for stat in files.values()) > MAX_READ
         for file, stat in files.items():
             found.update(repr((str(file.relative_to(path)), stat.st_size)).encode())
@@ -139,4 +99,4 @@ def content_of(path: Path) -> Content:
             else:
                 with open(file, "rb") as opened:
                     hashlib.file_digest(opened, lambda: found)
-    return Content(found.hexdigest(), max(stat.st_ctime for stat in stats.values()))
+    return found.hexdigest()

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from launcher.folders import write_whole
 from launcher.inputs.files import blame, parse_json, read_text
 from launcher.sweep.facets import Facets
-from protocol.strict import Strict
+from protocol.config.strict import Strict
+from protocol.record.files import write_atomically
 
 SUFFIX = ".sweep.json"
 
@@ -31,4 +31,4 @@ class Manifest(Strict):
             return cls.checked(parse_json(read_text(path)))
 
     def write(self, path: Path) -> None:
-        write_whole(path, self.model_dump_json() + "\n")
+        write_atomically(path, self.model_dump_json() + "\n")

@@ -13,13 +13,13 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from launcher.children import LOOK_EVERY
-from launcher.progress import Snapshot, clock
-from launcher.runs import Run
-from launcher.supervisor import Job
+from launcher.cli.progress import Snapshot, clock
+from launcher.runs.children import LOOK_EVERY
+from launcher.runs.reading import Run
+from launcher.runs.supervisor import Job
 from launcher.sweep.cells import Cell
 from protocol.errors import InputError
-from protocol.layout import RunFolder
+from protocol.record.folder import RunFolder
 
 PLAIN_EVERY = 30.0  # seconds between progress lines, where there is no terminal
 

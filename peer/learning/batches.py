@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from peer.learning.datasets import Split
+from peer.data.records import Samples
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Jitter:
 class Stream:
     """Batches of one size, from one pool of samples that stays on the device."""
 
-    def __init__(self, pool: Split, size: int, jitter: Jitter, device: str, by_class: bool = False) -> None:
+    def __init__(self, pool: Samples, size: int, jitter: Jitter, device: str, by_class: bool = False) -> None:
         self.samples = len(pool.labels)
         # A lone sample is taken twice, since batch normalization needs two.
         self.size = min(size, max(2, self.samples)) if self.samples else 0
         self.order = np.empty(0, np.int64)  # what is left of the current pass
-        self._images = torch.from_numpy(pool.images).to(device)
+        self._images = torch.from_numpy(pool.inputs).to(device)
         self._labels = torch.from_numpy(pool.labels).to(device)
         self._jitter = jitter
         self._chances = None

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from peer.learning import metrics
-from peer.learning.datasets import Split
+from peer.data.records import Samples
 from peer.learning.flat import FlatModel
+from peer.tasks import metrics
 
 # Pixels a batch. On the CPU, small batches keep the activations in the cache.
 BATCH_PIXELS = {"cpu": 32 * 32 * 32, "cuda": 1000 * 32 * 32}
 SKETCH_LENGTH = 256
 
 
-def evaluate(model: FlatModel, split: Split, classes: int, limit: int | None) -> dict[str, Any]:
+def evaluate(model: FlatModel, split: Samples, classes: int, limit: int | None) -> dict[str, Any]:
     device = model.values.device
-    images, labels = torch.from_numpy(split.images[:limit]), split.labels[:limit]
+    images, labels = torch.from_numpy(split.inputs[:limit]), split.labels[:limit]
     size = max(4, BATCH_PIXELS[device.type] // math.prod(images.shape[2:]))
     model.module.eval()
     with torch.inference_mode():

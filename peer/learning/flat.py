@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from peer.learning import models
-from protocol.plugin import plugin_of
-from protocol.settings import Model
+from protocol.config.plugin import plugin_of
+from protocol.config.settings import Model
 
 ALIGNMENT = 4  # numbers; cuDNN fails on a tensor that does not start at a multiple of 16 bytes
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from peer.data.records import Samples
 from peer.learning.batches import Jitter, Stream
-from peer.learning.datasets import Split
+from peer.learning.cuda_graph import captured
 from peer.learning.flat import FlatModel
-from peer.learning.graphs import captured
 from peer.learning.objectives import Objective
 from peer.learning.optimizer import Optimizer, Pull
-from protocol.settings import Settings
+from protocol.config.settings import Settings
 
 STEPS_A_DRAW = 1024
 
@@ -32,7 +32,7 @@ class Other(Protocol):
 
 
 class Learner:
-    def __init__(self, settings: Settings, me: int, model: FlatModel, shard: Split, classes: int) -> None:
+    def __init__(self, settings: Settings, me: int, model: FlatModel, shard: Samples, classes: int) -> None:
         self.model = model
         self._settings = settings
         self._me = me
@@ -41,7 +41,7 @@ class Learner:
         self._random = np.random.default_rng([settings.seed, me])
         self._objective = Objective(settings, model.module, classes, self._device)
         self._optimizer = Optimizer(settings, model)
-        self._sets: dict[int, Split] = {}
+        self._sets: dict[int, Samples] = {}
         self._counts = {me: np.bincount(shard.labels, minlength=classes)}
         self._gone: Collection[int] | None = None
         self._streams: list[Stream] = []
@@ -52,7 +52,7 @@ class Learner:
         self._sent = model.values
         self._wire = getattr(torch, settings.model.wire)
 
-    def add_set(self, origin: int, images: Split, counts: Sequence[int]) -> None:
+    def add_set(self, origin: int, images: Samples, counts: Sequence[int]) -> None:
         self._sets[origin] = images
         self._counts[origin] = np.array(counts)
         self._gone = self._run_step = None
@@ -60,7 +60,7 @@ class Learner:
     def _prepare(self) -> Callable[[], None]:
         """Lay out the batches for the sets in hand."""
         train, synthetic = self._settings.train, self._settings.synthetic
-        flip = self._shard.images.shape[1] == 3 if train.flip is None else train.flip
+        flip = self._shard.inputs.shape[1] == 3 if train.flip is None else train.flip
         sets = dict(sorted(self._sets.items()))
         own = self._shard
         if synthetic.use == "merge":
@@ -187,5 +187,5 @@ class Learner:
         self._random.bit_generator.state = state["random"]
 
 
-def _joined(splits: Sequence[Split]) -> Split:
-    return Split(np.concatenate([s.images for s in splits]), np.concatenate([s.labels for s in splits]))
+def _joined(splits: Sequence[Samples]) -> Samples:
+    return Samples(np.concatenate([s.inputs for s in splits]), np.concatenate([s.labels for s in splits]))

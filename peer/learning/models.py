@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import nn
 
-from peer.learning.plugins import blamed_on, call_function
+from peer.plugins import blamed_on, call_function
+from protocol.config.plugin import plugin_of
 from protocol.errors import InputError
-from protocol.plugin import plugin_of
 
-Shape = tuple[int, int, int]
+Shape = tuple[int, ...]
 
 TORCHVISION_NAMES = {"resnet18": "resnet18", "shufflenetv2": "shufflenet_v2_x1_0"}
 _HEAD_NAME = "_remnant_head"

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from peer.learning import models
-from protocol.settings import Settings
+from protocol.config.settings import Settings
 
 TEMPERATURE = 0.07
 

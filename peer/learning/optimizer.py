@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from peer.learning.flat import FlatModel
-from protocol.settings import Settings, Train
+from protocol.config.settings import Settings, Train
 
 LOWEST_DRIFT_RATE = 0.3  # of the peak rate; dividing by less would blow the drift terms up
 KERNEL_CENTRING = 0.7  # how much of each kernel's mean is taken out of its gradient

@@ -1,0 +1,195 @@
+"""The `launcher` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from launcher.cli.options import planned, run_options
+from launcher.deploy.commands import COMMANDS as DEPLOYMENT_COMMANDS
+from launcher.inputs.trace_command import trace
+from launcher.report.command import report
+from launcher.sweep.command import sweep
+from protocol.errors import InputError, exit_status
+
+if TYPE_CHECKING:
+    from launcher.runs.supervisor import Job
+
+LAUNCHED = time.time()
+run_argument = click.argument("path", metavar="RUN", type=click.Path(path_type=Path))
+detach_option = click.option("--detach", is_flag=True, help="Return once the peers have started.")
+
+
+class _Launcher(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (InputError, OSError) as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(exit_status(error))
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+@click.group(
+    cls=_Launcher, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="remnant")
+def main() -> None:
+    """Remnant: peer-to-peer learning that keeps what departed members knew.
+
+    Exit status: 0 finished, 1 failed, 2 bad input, 130 interrupted and resumable.
+    """
+
+
+@main.command()
+@run_options
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="The run's folder.  [default: a new one in runs/]"
+)
+@click.option("--dry-run", is_flag=True, help="Print run.json, and start nothing.")
+@detach_option
+def start(out: Path | None, dry_run: bool, detach: bool, **choices: Any) -> None:
+    """Start peers on this machine, and print their result."""
+    from launcher.runs.supervisor import Job
+
+    _follow(Job.start(planned(choices, dry_run), out, LAUNCHED), detach)
+
+
+@main.command()
+@run_argument
+@detach_option
+def resume(path: Path, detach: bool) -> None:
+    """Go on with a run that was stopped or killed."""
+    from launcher.cli.summary_table import print_summary
+    from launcher.runs.reading import Run
+    from launcher.runs.supervisor import Job
+
+    run = Run(path)
+    if run.is_complete:
+        click.echo(f"{path} has already finished")
+        print_summary(run.summary())
+    else:
+        _follow(Job.resume(run, LAUNCHED), detach)
+
+
+def _follow(job: "Job", detach: bool) -> None:
+    from launcher.cli.progress import Progress, on_interrupt
+    from launcher.cli.summary_table import print_summary
+    from protocol.record.summary import EXIT_STATUS
+
+    on_interrupt(job.interrupt)
+    path = job.run.folder.path
+    with Progress() as progress:
+        summary = job.follow(progress, until_started=detach)
+    if summary["state"] == "running":
+        click.echo(f"running in {path}; see `launcher status {path}`")
+        return
+    print_summary(summary)
+    click.echo(f"{'run folder':<27}{path}")
+    if summary["state"] == "interrupted":
+        click.echo(f"go on with: launcher resume {path}")
+    if summary["error"]:
+        click.echo(f"error: {summary['error']}", err=True)
+    sys.exit(EXIT_STATUS[summary["state"]])
+
+
+@main.command()
+@run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print it in the form of summary.json.")
+def status(path: Path, as_json: bool) -> None:
+    """Show how far a run and each of its peers are."""
+    from launcher.runs.reading import Run
+
+    run = Run(path)
+    summary = run.summary()
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+        return
+    from launcher.cli.progress import Snapshot
+    from launcher.cli.summary_table import print_summary
+
+    print_summary(summary, every_peer=True)
+    if run.running:
+        click.echo(Snapshot.of(run))
+    if summary["error"]:
+        click.echo(f"error: {summary['error']}")
+
+
+@main.command()
+@run_argument
+@click.option("--peer", "peers", metavar="ID|NAME", multiple=True, help="Only this peer; may be repeated.")
+@click.option("--event", "kinds", metavar="NAME", multiple=True, help="Only this event; may be repeated.")
+@click.option("--round", "rounds", metavar="R|A-B", help="Only this round, or these.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line, with every field.")
+def logs(
+    path: Path,
+    peers: tuple[str, ...],
+    kinds: tuple[str, ...],
+    rounds: str | None,
+    follow: bool,
+    as_json: bool,
+) -> None:
+    """Print the peers' events in order of time."""
+    from launcher.runs import logs
+    from protocol.record.folder import RunFolder
+
+    folder = RunFolder(path)
+    spec = folder.read_spec()
+    members = [logs.member(spec, peer) for peer in peers]
+    within = logs.round_range(rounds) if rounds else None
+    for event in logs.events(folder, spec, members, [kind.lower() for kind in kinds], within, follow):
+        print(json.dumps(event) if as_json else logs.describe(spec, event), flush=follow)
+
+
+@main.command()
+@run_argument
+def stop(path: Path) -> None:
+    """Stop a run at a common round, so that it can be resumed."""
+    from launcher.runs import supervisor
+    from launcher.runs.reading import Run
+
+    run = Run(path)
+    was_running = run.running
+    supervisor.stop(run)
+    state = run.summary()["state"]
+    click.echo(f"{path}: {state}" if was_running else f"{path} was not running: {state}")
+    if state == "interrupted":
+        click.echo(f"go on with: launcher resume {path}")
+
+
+@main.command()
+@run_argument
+@click.option("--peer", metavar="ID|NAME", help="Whose model.  [default: the first that finished]")
+@click.option("--out", type=click.Path(path_type=Path), help="A new folder.  [default: RUN/export]")
+def export(path: Path, peer: str | None, out: Path | None) -> None:
+    """Write a model that plain PyTorch loads, with its class names and preprocessing."""
+    from launcher.runs import children, logs
+    from launcher.runs.reading import Run
+
+    run = Run(path)
+    finished = [node for node, history in run.histories.items() if history.phase == "finished"]
+    if peer is None and not finished:
+        raise InputError(f"no peer of {path} has finished; resume it, or name one with --peer")
+    node = finished[0] if peer is None else logs.member(run.spec, peer)
+    weights, out = run.folder.peer(node).model, out or path / "export"
+    if not weights.exists():
+        raise InputError(f"peer {run.spec.name(node)} has saved no model")
+    ready = run.histories[node].latest["ready"]
+    children.call(
+        "peer.tasks.export", weights, out, run.spec.model.name, json.dumps([ready["shape"], ready["classes"]])
+    )
+    click.echo(f"wrote the model of peer {run.spec.name(node)} to {out}")
+
+
+main.add_command(report)
+main.add_command(sweep)
+main.add_command(trace)
+for command in DEPLOYMENT_COMMANDS:
+    main.add_command(command)

@@ -1,0 +1,86 @@
+"""The options that describe a run, shared by `start` and the deployment commands."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from protocol.config.names import DATASETS, MODELS
+from protocol.config.presets import PRESETS
+
+if TYPE_CHECKING:
+    from launcher.plan.planning import Plan
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_TOPOLOGIES = "regular, ring, full, star, erdos-renyi, barabasi-albert, small-world, or a file."
+_OPTIONS = [
+    click.argument("config", required=False, type=click.Path(path_type=Path)),
+    click.option("--nodes", type=int, help="How many peers.  [default: 16]"),
+    click.option("--degree", type=int, help="Neighbours of a peer, or their mean.  [default: 3]"),
+    click.option("--topology", metavar="KIND|FILE", help=_TOPOLOGIES),
+    click.option("--churn", metavar="FILE", help="A schedule, or an availability trace."),
+    click.option("--method", metavar="NAME", help=f"{', '.join(PRESETS)}.  [default: relay]"),
+    click.option(
+        "--dataset",
+        metavar="SOURCE",
+        help=f"{', '.join(DATASETS)}, a path, or FILE.py:FUNCTION.  [default: digits]",
+    ),
+    click.option("--label", metavar="COLUMN", help="The column of a table that holds the labels."),
+    click.option("--classes", metavar="A,B", help="Keep only these classes."),
+    click.option(
+        "--model",
+        metavar="NAME",
+        help=f"{', '.join(MODELS)}, or FILE.py:FUNCTION.  [default: lenet]",
+    ),
+    click.option(
+        "--pretrained",
+        metavar="[SOURCE]",
+        is_flag=False,
+        flag_value="default",
+        help="Start from ImageNet weights, a Hugging Face id, or a file.",
+    ),
+    click.option(
+        "--partition",
+        metavar="RULE|FILE",
+        help="dirichlet:A, iid, shards:K, unbalanced, or a file of owners.  [default: dirichlet:0.01]",
+    ),
+    click.option("--rounds", type=int, help="The run's length in rounds."),
+    click.option("--epochs", type=int, help="The run's length in passes over the data."),
+    click.option("--local-steps", type=int, help="Steps in a round."),
+    click.option("--batch-size", type=int, help="Real samples in a step."),
+    click.option("--lr", type=float, help="The peak learning rate."),
+    click.option("--seed", type=int, help="Decides the graph, partition, weights and batches.  [default: 0]"),
+    click.option("--eval-every", type=int, help="Rounds between evaluations; 0: only at the end."),
+    click.option("--eval-samples", type=int, help="A cap on the samples of every evaluation."),
+    click.option("--device", metavar="auto|cpu|cuda[:LIST]", help="Where peers compute.  [default: auto]"),
+    click.option(
+        "--set", "assignments", metavar="SECTION.KEY=VALUE", multiple=True, help="Any other setting."
+    ),
+]
+
+
+def run_options(command: Command) -> Command:
+    """The command gets `config`, `assignments` and one keyword a flag: the arguments of `request.gather`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def planned(choices: dict[str, Any], dry_run: bool) -> "Plan":
+    from launcher.plan import request
+    from launcher.plan.planning import plan
+
+    return announced(plan(request.gather(**choices)), dry_run)
+
+
+def announced(plan: "Plan", dry_run: bool) -> "Plan":
+    """Print the plan's notes. A dry run prints run.json too, and ends here."""
+    for note in plan.notes:
+        click.echo(f"note: {note}", err=True)
+    if dry_run:
+        click.echo(plan.spec.to_json(), nl=False)
+        sys.exit(0)
+    return plan

@@ -1,0 +1,181 @@
+"""From a tree of settings to the resolved run, with explicit edges and churn events."""
+
+import functools
+import math
+import secrets
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from launcher.inputs.graphs import read_graph
+from launcher.inputs.schedules import parse_schedule, read_schedule
+from launcher.runs import children
+from protocol.config.churn import Schedule
+from protocol.config.plugin import plugin_of
+from protocol.config.presets import PRESETS, Tree, overlay
+from protocol.config.settings import Data, Settings
+from protocol.config.spec import RunSpec
+from protocol.config.strict import Strict
+from protocol.config.topology import GENERATORS, Graph, check_size, first_split, generate
+from protocol.errors import InputError
+from protocol.record.folder import RunFolder
+
+DEFAULT_NODES = 16
+CURVE_POINTS, CURVE_SAMPLES = 10, 500
+UNLINKED = ("standalone", "centralized")
+
+
+class _Network(Strict):
+    """The keys that decide who the members are, and that the plan replaces by edges and events."""
+
+    nodes: int | None = None
+    degree: int | None = None
+    topology: str | None = None
+    churn: str | dict[str, Any] | list[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: RunSpec
+    owners: Any  # an array, where the partition is a file
+    notes: tuple[str, ...]  # what the user should know before it starts
+
+    def write(self, run: RunFolder) -> None:
+        run.spec.write_text(self.spec.to_json())
+        if self.owners is not None:
+            import numpy as np
+
+            np.save(run.owners, self.owners)
+
+
+def plan(asked: Tree) -> Plan:
+    method = str(asked.get("method", "relay")).lower()
+    if method not in PRESETS:
+        raise InputError(f"unknown method {asked['method']!r}; use {', '.join(PRESETS)}")
+    if isinstance(train := asked.get("train"), dict) and {"rounds", "epochs"} <= train.keys():
+        raise InputError("give the run's length as --rounds or as --epochs, not both")
+    tree = overlay(PRESETS[method], asked, {"method": method})
+    network = _Network.checked({key: tree.pop(key) for key in _Network.model_fields if key in tree})
+    settings = Settings.checked(tree)
+    topology = network.topology or "regular"
+    if network.degree is not None and "topology" not in asked:
+        topology = "regular"
+    given = _given_graph(topology, network.nodes)
+    nodes, names = (given.nodes, given.names) if given else (_count(network, settings), None)
+    if settings.data.folders and len(settings.data.folders) != nodes:
+        raise InputError(f"data.folders names {len(settings.data.folders)} folders for {nodes} peers")
+    notes: list[str] = []
+    central = method == "centralized"
+    if central and len(settings.data.folders) > 1:
+        raise InputError("a centralized run would pool raw samples, so it does not go with data.folders")
+    settings = _with_length(settings, 1 if central else nodes)
+    schedule = _schedule(network.churn, nodes, names, settings.train.rounds, notes)
+    owners = None
+    if central:
+        settings, schedule = _pooled(settings, schedule, nodes, notes)
+        nodes, names = 1, None
+    elif Path(settings.data.partition).is_file() and not plugin_of(settings.data.partition):
+        from launcher.inputs.owners import read_owners
+
+        owners = read_owners(settings.data.partition, nodes, names)
+    edges: tuple[tuple[int, int], ...] = ()
+    if method in UNLINKED:
+        topology = "none"
+    elif settings.exchange.strategy == "federated":
+        topology, edges = "star", tuple((node, nodes) for node in range(nodes))
+    else:
+        graph = given or generate(topology, nodes, network.degree, settings.seed, schedule)
+        edges = graph.edges
+        notes += _split_note(graph, schedule, settings)
+    if settings.synthetic.source == "real":
+        notes.append("synthetic.source=real is a control experiment: peers share raw samples")
+    resolved = {"id": secrets.token_hex(8), "topology": topology, "nodes": nodes, "names": names}
+    spec = RunSpec.checked({**dict(settings), **resolved, "edges": edges, "churn": schedule})
+    return Plan(spec, owners, tuple(notes))
+
+
+def _given_graph(topology: str, nodes: int | None) -> Graph | None:
+    if topology in GENERATORS:
+        return None
+    if not Path(topology).exists():
+        raise InputError(f"--topology {topology}: no such file, and not one of {', '.join(GENERATORS)}")
+    graph = read_graph(topology)
+    if nodes not in (None, graph.nodes):
+        raise InputError(f"--nodes is {nodes}, but {topology} has {graph.nodes} nodes")
+    return graph
+
+
+def _count(network: _Network, settings: Settings) -> int:
+    nodes = (len(settings.data.folders) or DEFAULT_NODES) if network.nodes is None else network.nodes
+    check_size(nodes)
+    return nodes
+
+
+def _with_length(settings: Settings, nodes: int) -> Settings:
+    """Turn epochs into rounds, and spread the evaluations over them."""
+    train, tree = settings.train, settings.model_dump()
+    if train.epochs and train.local_steps is None:
+        tree["train"]["rounds"] = train.epochs
+    elif train.epochs and train.local_steps:
+        a_round = nodes * train.local_steps * train.batch_size
+        tree["train"]["rounds"] = math.ceil(train.epochs * _training_samples(settings.data) / a_round)
+    if settings.evaluation.every is None:
+        tree["evaluation"]["every"] = math.ceil(tree["train"]["rounds"] / CURVE_POINTS)
+        tree["evaluation"]["curve_samples"] = settings.evaluation.curve_samples or CURVE_SAMPLES
+    return Settings.checked(tree)
+
+
+@functools.cache
+def _training_samples(data: Data) -> int:
+    if data.folders:
+        raise InputError(
+            "with private folders nobody knows the length of an epoch of this method; use --rounds"
+        )
+    data = data.model_copy(update={"partition": "iid"})
+    probe = RunSpec(data=data, id="probe", topology="none", nodes=1, edges=())
+    with tempfile.TemporaryDirectory() as folder:
+        RunFolder(Path(folder)).spec.write_text(probe.to_json())
+        return int(children.call("peer.host.shards", folder).split()[-1])
+
+
+def _schedule(
+    churn: Any, nodes: int, names: tuple[str, ...] | None, rounds: int, notes: list[str]
+) -> Schedule:
+    if churn is None:
+        return Schedule()
+    if isinstance(churn, str):
+        schedule = read_schedule(churn, nodes, names, rounds)
+    else:
+        schedule = parse_schedule(churn, nodes, names, "churn")
+    beyond = [event for event in schedule.events if event.round >= rounds]
+    for event in beyond:
+        if event.kind == "join":
+            raise InputError(
+                f"node {event.node} joins at round {event.round}, but the run has {rounds} rounds"
+            )
+    if beyond:
+        notes.append(f"{len(beyond)} of the schedule's events lie beyond the last round, {rounds - 1}")
+    return schedule
+
+
+def _pooled(
+    settings: Settings, schedule: Schedule, nodes: int, notes: list[str]
+) -> tuple[Settings, Schedule]:
+    """One peer with all the data. It cannot leave as one member of many could."""
+    kept = [e for e in schedule.events if nodes == 1 or (e.node == 0 and not e.is_final and e.kind != "join")]
+    if len(kept) < len(schedule.events):
+        notes.append(
+            "a centralized run has one peer with all the data; others' events and departures are left out"
+        )
+    data = settings.data.model_copy(update={"partition": "iid"})
+    return settings.model_copy(update={"data": data}), schedule.model_copy(update={"events": tuple(kept)})
+
+
+def _split_note(graph: Graph, schedule: Schedule, settings: Settings) -> list[str]:
+    split = first_split(graph, schedule)
+    if split is None or split >= settings.train.rounds:
+        return []
+    mended = settings.exchange.repair and first_split(graph, Schedule()) is None
+    outcome = "overlay repair will link the parts" if mended else "its parts will train apart"
+    return [f"the graph splits at round {split} (it is disconnected from then on); {outcome}"]

@@ -1,0 +1,109 @@
+"""Starts a run's host process on this machine, and follows or stops it."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from launcher.plan.planning import Plan
+from launcher.runs.children import LOOK_EVERY, Host
+from launcher.runs.folders import new_folder
+from launcher.runs.ports import reserve_ports
+from launcher.runs.reading import Run
+from protocol.config.spec import Address, RunSpec
+from protocol.errors import InputError
+from protocol.record.files import write_atomically
+from protocol.record.folder import RunFolder
+from protocol.record.summary import EXIT_STATUS
+
+MAX_LOCAL_PEERS = 1000
+
+
+class Job:
+    """A run whose host this process started."""
+
+    def __init__(self, folder: RunFolder, spec: RunSpec, resume: bool, launched: float) -> None:
+        ports = reserve_ports(spec.members)
+        addresses = tuple(Address(port=holder.getsockname()[1]) for holder in ports)
+        write_atomically(folder.spec, spec.model_copy(update={"addresses": addresses}).to_json())
+        self.run = Run(folder.path)
+        self._lives = self._count_lives()
+        self._is_new = not resume
+        arguments = [folder.path.resolve(), "--launched", launched, *["--resume"] * resume]
+        self._host = Host(folder.host_log, "peer.host.local", *arguments, inherited=ports)
+        for holder in ports:
+            holder.close()
+
+    @classmethod
+    def start(cls, plan: Plan, out: Path | None, launched: float | None = None) -> "Job":
+        if plan.spec.nodes > MAX_LOCAL_PEERS:
+            raise InputError(f"one machine runs at most {MAX_LOCAL_PEERS} peers, not {plan.spec.nodes}")
+        folder = RunFolder(new_folder(out, plan.spec.method))
+        plan.write(folder)
+        return cls(folder, plan.spec, False, launched or time.time())
+
+    @classmethod
+    def resume(cls, run: Run, launched: float | None = None) -> "Job":
+        if run.running:
+            raise InputError(
+                f"{run.folder.path} is still running; follow it with `launcher status`, or stop it"
+            )
+        if run.spec.spans_machines:
+            raise InputError(f"{run.folder.path} spans machines: start it again on each, as it was started")
+        return cls(run.folder, run.spec, True, launched or time.time())
+
+    def _count_lives(self) -> int:
+        return sum(history.lives for history in self.run.histories.values())
+
+    @property
+    def started(self) -> bool:
+        """Whether the host has accepted the input, and has begun to start peers."""
+        return self._count_lives() > self._lives
+
+    def interrupt(self) -> None:
+        self._host.interrupt()
+
+    def follow(self, show: Callable[[Run], None], until_started: bool = False) -> dict[str, Any]:
+        """Wait for the run's end, or only for its start, and return its summary."""
+        while True:
+            status = self._host.look()
+            self.run.refresh()
+            if status is not None and not self.run.alive:
+                return self._conclude(status)
+            if until_started and self.started:
+                return self.run.summary()
+            show(self.run)
+            if status is not None:  # the host was killed, and its peers go on
+                time.sleep(LOOK_EVERY)
+
+    def _conclude(self, status: int) -> dict[str, Any]:
+        folder = self.run.folder
+        written = folder.summary.exists() and (self.started or status == 0)
+        if written:
+            summary: dict[str, Any] = json.loads(folder.summary.read_text())
+            return summary
+        summary = self.run.summary()
+        if status > 0 and status != EXIT_STATUS["interrupted"]:
+            failure = self._host.failure()
+            if status == 2 and self._is_new and not self.started:
+                shutil.rmtree(folder.path)
+            if not self.started:
+                raise failure
+            summary |= {"state": "failed", "error": str(failure)}
+        elif self._host.stops:
+            summary |= {"state": "interrupted", "error": None}
+        write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
+        return summary
+
+
+def stop(run: Run) -> None:
+    """Ask every peer to stop at a common round, and wait until they have."""
+    while run.running:
+        for node, history in run.histories.items():
+            if node in run.alive or history.phase in ("waiting", "crashed"):
+                run.folder.peer(node).path.mkdir(parents=True, exist_ok=True)
+                run.folder.peer(node).stop.touch()
+        time.sleep(0.1)
+        run.refresh()

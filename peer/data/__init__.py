@@ -1,0 +1,1 @@
+"""Reading users' data, and dividing it among peers."""

@@ -1,0 +1,64 @@
+"""Work in forked children. The host itself touches no tensor and no CUDA, or its children would break."""
+
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from peer.runtime.allocator import keep_freed_memory
+from protocol.errors import InputError
+
+T = TypeVar("T")
+
+held_by_host: list[int] = []  # descriptors that children must not keep open
+
+
+def fork(work: Callable[[], int]) -> int:
+    """Run `work` in a child, whose exit status it returns. Returns the child's process id."""
+    sys.stdout.flush()
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        while held_by_host:
+            os.close(held_by_host.pop())
+        keep_freed_memory()
+        status = work()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(status)
+
+
+class ChildCall(Generic[T]):
+    """A call that runs in a child. Its result comes back through a private pipe."""
+
+    def __init__(self, call: Callable[[], T], what: str) -> None:
+        self._what = what
+        self._answer, writer = os.pipe()
+
+        def work() -> int:
+            outcome: T | InputError
+            try:
+                outcome = call()
+            except InputError as error:
+                outcome = InputError(str(error))
+            with open(writer, "wb") as pipe:
+                pickle.dump(outcome, pipe)
+            return 0
+
+        self._pid = fork(work)
+        os.close(writer)
+
+    def result(self) -> T:
+        with open(self._answer, "rb") as pipe:
+            answer = pipe.read()
+        if os.waitpid(self._pid, 0)[1]:
+            raise ChildProcessError(f"{self._what} failed")
+        outcome: T | InputError = pickle.loads(answer)
+        if isinstance(outcome, InputError):
+            raise outcome
+        return outcome

@@ -1,0 +1,100 @@
+"""Before any peer starts: make the initial model, find the devices, and refuse what cannot work."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+import torch
+from torch import nn
+
+from peer.host import devices
+from peer.host.shards import Shard
+from peer.learning import models
+from peer.learning.flat import FlatModel, state_arrays
+from peer.learning.pretrained import load_pretrained
+from peer.runtime.store import write_tensors
+from protocol.config.spec import RunSpec, Sizes
+from protocol.errors import InputError
+from protocol.exchange.gossip import MAX_IN_FLIGHT, MAX_INBOX
+from protocol.record.folder import RunFolder
+
+GIB = 2**30
+PROCESS_BYTES = {"cpu": 40 * 2**20, "cuda": 600 * 2**20}  # what a peer needs whatever its model
+
+
+def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int]) -> tuple[Sizes, list[str]]:
+    """The run's sizes, and the GPU slices that this machine's `nodes` share."""
+    cards = torch.cuda.device_count() if spec.device != "cpu" and torch.cuda.is_available() else 0
+    listing = devices.list_cards() if cards else ""
+    slices = devices.find_slices(spec.device, cards, os.environ.get("CUDA_VISIBLE_DEVICES"), listing)
+    torch.set_num_threads(1)
+    torch.default_generator.manual_seed(spec.seed)
+    module = models.build(spec.model.name, shard.shape, len(shard.classes))
+    if not run.initial.exists():
+        if spec.model.pretrained:
+            load_pretrained(module, spec.model.name, spec.model.pretrained)
+        if spec.model.freeze:  # a lone linear layer needs no random start, and would keep its noise for long
+            for parameter in models.head(module).parameters():
+                nn.init.zeros_(parameter)
+        write_tensors(run.initial, state_arrays(module))
+    if spec.synthetic.use == "anchors":
+        models.head(module)
+    model = FlatModel(spec.model, module, "cpu")
+    sizes = Sizes(shape=shard.shape, classes=shard.classes, values=len(model.values))
+    if sizes.model_bytes(spec) > spec.network.max_message and spec.edges:
+        raise InputError(
+            f"the model takes {sizes.model_bytes(spec):,} bytes on the wire, above the message limit of "
+            f"{spec.network.max_message:,}; raise network.max_message, or set model.wire=float16"
+        )
+    if spec.train.batch_size == 1 and any(
+        isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.training for layer in module.modules()
+    ):
+        raise InputError(
+            f"{spec.model.name} uses batch normalization, which needs a --batch-size of 2 or more"
+        )
+    _check_memory(spec, model, sizes, nodes, "cuda" if slices else "cpu")
+    return sizes, slices
+
+
+def _check_memory(spec: RunSpec, model: FlatModel, sizes: Sizes, nodes: Sequence[int], device: str) -> None:
+    computing = 0
+    if device == "cpu":
+        copies = 4 + sum(map(bool, (spec.train.averaging, spec.train.drift, spec.train.prox)))
+        stored = sum(tensor.nbytes for tensor in model.module.state_dict().values())
+        batch = spec.train.batch_size + spec.synthetic.batch_size * (spec.synthetic.use != "off")
+        computing = stored + (copies - 1) * model.values.nbytes + batch * _activation_bytes(model, sizes)
+    need = 0
+    for node in nodes:
+        degree = len(spec.neighbours[node])
+        if spec.exchange.strategy == "gossip":
+            travelling = min(degree, MAX_INBOX) + 2 * min(degree, MAX_IN_FLIGHT)
+        else:
+            travelling = 2 * bool(degree) + degree * (
+                2 + bool(spec.train.drift) + bool(spec.exchange.momentum)
+            )
+        need += PROCESS_BYTES[device] + computing + travelling * sizes.model_bytes(spec)
+    if need > (available := _available_memory()):
+        raise InputError(
+            f"{len(nodes)} peers with {spec.model.name} would need about {need / GIB:.1f} GiB of memory, and "
+            f"{available / GIB:.1f} GiB is available; lower --nodes, --degree or --batch-size, "
+            "set model.freeze=true, or spread the run over machines"
+        )
+
+
+def _activation_bytes(model: FlatModel, sizes: Sizes) -> int:
+    """What one sample's forward pass produces."""
+    outputs: list[int] = []
+    for layer in model.module.modules():
+        if not next(layer.children(), None):
+            layer.register_forward_hook(lambda _, __, output: outputs.append(getattr(output, "nbytes", 0)))
+    with torch.no_grad():
+        model.module.eval()(model.inputs(torch.zeros(2, *sizes.shape)))
+    return sum(outputs) // 2
+
+
+def _available_memory() -> int:
+    limit = Path("/sys/fs/cgroup/memory.max")  # a container's or a batch job's
+    text = limit.read_text().strip() if limit.exists() else "max"
+    available: int = psutil.virtual_memory().available
+    return min(available, int(text)) if text.isdigit() else available

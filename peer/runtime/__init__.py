@@ -1,0 +1,1 @@
+"""One peer's process: its two threads and its files."""

@@ -1,0 +1,1 @@
+"""What is learnt: one module for each kind of data; export and prediction."""

@@ -1,0 +1,142 @@
+"""The resolved run (`run.json`), and what a host learns about its data and model before peers start."""
+
+import ipaddress
+import json
+from functools import cached_property
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from protocol.config.churn import Schedule
+from protocol.config.settings import Settings
+from protocol.config.strict import Strict
+from protocol.errors import InputError
+
+FORMAT = 1  # of the run folder, and of everything stored in it
+IMAGES_IN_BUDGET = 1500
+
+
+def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """None for a host name."""
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+class Address(Strict):
+    """Where others reach a peer, and where it listens if that differs."""
+
+    host: str = "127.0.0.1"
+    port: int = Field(ge=1, le=65_535)
+    bind: str | None = None
+    bind_port: int | None = Field(default=None, ge=1, le=65_535)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return (ip := ip_of(self.host)) is not None and ip.is_loopback and self.bind is None
+
+
+class RunSpec(Settings):
+    version: int = FORMAT
+    id: str = Field(max_length=64)
+    topology: str
+    nodes: int = Field(ge=1)
+    names: tuple[str, ...] | None = None
+    edges: tuple[tuple[int, int], ...]
+    churn: Schedule = Schedule()
+    addresses: tuple[Address, ...] = ()  # one a member, the aggregator last
+
+    @classmethod
+    def from_json(cls, text: str, where: str) -> Self:
+        try:
+            raw = json.loads(text)
+        except ValueError as error:
+            raise InputError(f"{where} is not valid JSON: {error}") from None
+        if isinstance(raw, dict) and raw.get("version", FORMAT) != FORMAT:
+            raise InputError(f"{where} has format {raw['version']}; this Remnant reads format {FORMAT}")
+        return cls.checked(raw, where)
+
+    def to_json(self) -> str:
+        """One key a line, with long lists kept on theirs."""
+        lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in self.model_dump().items())
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    @model_validator(mode="after")
+    def _members_exist(self) -> Self:
+        for edge in self.edges:
+            if edge[0] == edge[1] or not all(0 <= end < self.members for end in edge):
+                raise ValueError(f"edge {list(edge)} does not join two of the {self.members} members")
+        if self.addresses and len(self.addresses) != self.members:
+            raise ValueError(f"{len(self.addresses)} addresses for {self.members} members")
+        if self.synthetic.source == "real" and self.spans_machines:
+            raise ValueError("synthetic.source=real shares raw samples, so it runs on one machine only")
+        return self
+
+    @cached_property
+    def hub(self) -> int | None:
+        """The aggregator's id. It is a member, but not one of the `nodes`."""
+        return self.nodes if self.exchange.strategy == "federated" else None
+
+    @cached_property
+    def members(self) -> int:
+        return self.nodes + (self.hub is not None)
+
+    @cached_property
+    def neighbours(self) -> tuple[frozenset[int], ...]:
+        found: list[set[int]] = [set() for _ in range(self.members)]
+        for a, b in self.edges:
+            found[a].add(b)
+            found[b].add(a)
+        return tuple(map(frozenset, found))
+
+    @cached_property
+    def joins(self) -> dict[int, int]:
+        return self.churn.joins()
+
+    def first_round(self, node: int) -> int:
+        """A late member starts one round early, in which it only takes its neighbours' models."""
+        return max(0, self.joins.get(node, 0) - 1)
+
+    def set_due(self, node: int) -> int:
+        """The round from which a member's set is trained on. By then it has gone as far as it will."""
+        return self.joins[node] + self.synthetic.hops if self.first_round(node) else 0
+
+    @cached_property
+    def spans_machines(self) -> bool:
+        return not all(address.is_loopback for address in self.addresses)
+
+    @property
+    def startup_patience(self) -> float:
+        return self.network.startup or (3600 if self.spans_machines else 9 + self.members / 8)
+
+    def name(self, node: int) -> str:
+        if node == self.hub:
+            return "aggregator"
+        return self.names[node] if self.names else str(node)
+
+
+class Sizes(Strict):
+    """What members must agree on beyond the spec. It follows from the data and the model."""
+
+    shape: tuple[int, int, int]
+    classes: tuple[str, ...]
+    values: int  # how many numbers of the model travel
+
+    def set_budget(self, settings: Settings) -> int:
+        channels, height, width = self.shape
+        budget = settings.synthetic.budget
+        return IMAGES_IN_BUDGET * channels * height * width if budget is None else budget
+
+    def model_bytes(self, settings: Settings) -> int:
+        return self.values * (2 if settings.model.wire == "float16" else 4)
+
+    def checkpoint_every(self, settings: Settings) -> int:
+        if settings.checkpoints.every is not None:
+            return settings.checkpoints.every
+        if settings.train.local_steps is None or settings.train.local_steps >= 50:
+            return 1
+        return 25 if self.values < 1_000_000 else 50

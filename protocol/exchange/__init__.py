@@ -1,0 +1,1 @@
+"""Who sends a model to whom, and when a round may close."""

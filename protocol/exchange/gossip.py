@@ -1,0 +1,125 @@
+"""Gossip learning: merge whatever has come, take a step, and send to one random neighbour.
+
+A training peer waits for nobody. Its rounds only count its own steps, for schedules and curves. A peer
+that cannot train (it is paused, or has no data) has no clock of its own, so it follows its neighbours'.
+"""
+
+import random
+from typing import Any
+
+from protocol.exchange import mixing
+from protocol.exchange.strategy import Strategy, Turn
+from protocol.node.actions import Merge, Part, Trained, TrainSteps
+from protocol.wire.messages import MAX_COUNT, Ack, Churned, Model
+
+MAX_INBOX = 4  # models, the newest of each sender
+MAX_IN_FLIGHT = 3  # unacknowledged models, one a link
+
+
+class Gossip(Strategy):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._draws = random.Random(f"gossip {self.spec.seed} {self.me}")
+        self._inbox: dict[int, Model] = {}
+        self._in_flight: set[int] = set()
+        self._busy = False
+        self._merged: list[int] = []
+        self._skipped: dict[str, str] = {}
+        self._losses: list[float] = []
+        self._steps_left = 0
+
+    @property
+    def _trains(self) -> bool:
+        return not self.turn.idle and self.worker.samples > 0
+
+    def open(self, turn: Turn) -> None:
+        self.turn = turn
+        self._merged, self._skipped, self._losses = [], {}, []
+        self._steps_left = self.worker.steps if self._trains else 0
+        if not self._trains:
+            self.through = turn.round
+            for peer in self.links.awaited(turn.round):
+                self.links.send(peer, Churned(turn.round, turn.idle or "no data", turn.away_next, turn.facts))
+
+    def receive(self, peer: int, message: Model | Churned, fault: str | None, round: int) -> None:
+        link = self.links[peer]
+        link.round = max(link.round, message.round)
+        self.membership.learn(message.facts)
+        if isinstance(message, Churned):
+            link.passed(message.round, message.away)
+            return
+        link.passed(message.round - 1, away=False)
+        self.links.send(peer, Ack("model"))
+        if fault:
+            self._skipped[str(peer)] = f"dropped: {fault}"
+            return
+        self._inbox.pop(peer, None)
+        self._inbox[peer] = message
+        if len(self._inbox) > MAX_INBOX:
+            oldest = next(iter(self._inbox))
+            del self._inbox[oldest]
+            self._skipped[str(oldest)] = "inbox full"
+
+    def acknowledged(self, peer: int) -> None:
+        self._in_flight.discard(peer)
+
+    def greet(self, peer: int) -> None:
+        self._in_flight.discard(peer)
+
+    def _targets(self) -> list[int]:
+        if len(self._in_flight) >= MAX_IN_FLIGHT:
+            return []
+        alive = self.links.alive(self.turn.round)
+        return [peer for peer, link in alive.items() if link.connected and peer not in self._in_flight]
+
+    def trained(self, result: Trained) -> None:
+        self._busy = False
+        if result.loss is not None:
+            self._losses.append(result.loss)
+        targets = self._targets()
+        if targets and result.payload is not None:
+            peer = self._draws.choice(targets)
+            self._in_flight.add(peer)
+            model = Model(self.turn.round, age=self.age, facts=self.membership.facts, payload=result.payload)
+            self.links.send(peer, model)
+
+    def close(self) -> bool | None:
+        turn = self.turn
+        if self._busy or any(link.state == "expected" for link in self.links.awaited(turn.round).values()):
+            return None
+        merged = self._merge_inbox()
+        if self._steps_left or (merged and not turn.idle and not self._trains and not self.all_passed()):
+            steps = min(self._steps_left, self.spec.exchange.every)
+            self._steps_left -= steps
+            self.age = min(self.age + steps, MAX_COUNT)
+            self._busy = True
+            self.out.append(TrainSteps(turn.round, steps, bool(self._targets()), gone=self.membership.gone))
+            return None
+        if not self._trains and not self.all_passed():
+            return None
+        self.through = turn.round
+        loss = sum(self._losses) / len(self._losses) if self._losses else None
+        self.out.log(
+            "round",
+            round=turn.round,
+            loss=loss,
+            idle=turn.idle,
+            merged=sorted(set(self._merged)),
+            merges=len(self._merged),
+            skipped=self._skipped,
+            age=self.age,
+        )
+        return bool(self._merged)
+
+    def _merge_inbox(self) -> bool:
+        inbox, self._inbox = self._inbox, {}
+        if self.turn.idle and not self.turn.listens:
+            return False
+        if self.turn.idle and self._merged:
+            return False  # one model is enough to catch up from
+        for peer, model in inbox.items():
+            weight = 1.0 if self.turn.idle else mixing.by_age(self.age, model.age)
+            self.out.append(Merge(self.turn.round, (Part(peer, weight, model.payload),), replace=weight == 1))
+            self.age = max(self.age, model.age)
+            self._merged.append(peer)
+        return bool(inbox)

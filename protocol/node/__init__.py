@@ -1,0 +1,1 @@
+"""One peer's state machine. It does no I/O."""

@@ -1,0 +1,177 @@
+"""The state machine's inputs and actions."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from protocol.wire.messages import Farewell, Message, Payload, SyntheticSet
+
+# Inputs.
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Time has passed. It must come several times a second; the first one starts the node."""
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    sender: int
+    message: Message
+    fault: str | None = None  # why its tensor must not be used
+
+
+@dataclass(frozen=True, slots=True)
+class Connected:
+    """What is sent to `peer` from now on can arrive."""
+
+    peer: int
+
+
+@dataclass(frozen=True, slots=True)
+class Disconnected:
+    """The connection to `peer` closed, or was refused."""
+
+    peer: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    """The worker has its model, and has condensed its shard if the run needs that."""
+
+    samples: int
+    steps: int  # in one round
+    own: SyntheticSet | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trained:
+    loss: float | None
+    payload: Payload = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Concluded:
+    """The worker has done everything up to `Conclude`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    reason: str
+    trace: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class StopAsked:
+    pass
+
+
+Input = Tick | Received | Connected | Disconnected | Ready | Trained | Concluded | Failed | StopAsked
+
+# Actions for the worker, which does them in order.
+
+
+@dataclass(frozen=True, slots=True)
+class TrainSteps:
+    round: int
+    steps: int
+    share: bool = True  # whether `Trained` should carry the model
+    partners: tuple[int, ...] = ()  # the neighbours that it mixes with, paused ones too
+    gone: frozenset[int] = frozenset()  # the members known to be gone
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    peer: int
+    weight: float
+    payload: Payload = field(repr=False)
+    restart: bool = False  # the two ends disagree on this link's past, so both forget it
+
+
+@dataclass(frozen=True, slots=True)
+class Merge:
+    """Move towards each part by its weight; or, with `replace`, become their weighted sum."""
+
+    round: int
+    parts: tuple[Part, ...]
+    replace: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AddSets:
+    sets: tuple[SyntheticSet, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluate:
+    round: int  # the last one trained
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    round: int  # the next one to train
+    state: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Conclude:
+    state: Farewell
+    round: int
+
+
+Job = TrainSteps | Merge | AddSets | Evaluate | Checkpoint | Conclude
+
+# Actions for the loop.
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    peer: int
+    message: Message
+
+
+@dataclass(frozen=True, slots=True)
+class Dial:
+    """Open a connection to `peer`, dropping any earlier one and what is queued on it."""
+
+    peer: int
+
+
+@dataclass(frozen=True, slots=True)
+class HangUp:
+    peer: int
+
+
+@dataclass(frozen=True, slots=True)
+class StoreSet:
+    """Store a synthetic set, before anything later is sent."""
+
+    set: SyntheticSet
+    hops: int
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    event: str
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Crash:
+    round: int  # as scheduled
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    state: Farewell
+    round: int
+    reason: str | None = None
+
+
+Action = Job | Send | Dial | HangUp | StoreSet | Log | Crash | Exit
+
+
+class Outbox(list[Action]):
+    """The actions of the input being handled."""
+
+    def log(self, event: str, **fields: Any) -> None:
+        self.append(Log(event, fields))

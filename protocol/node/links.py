@@ -1,0 +1,152 @@
+"""A peer's links to its neighbours, and the failure detector that watches them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from protocol.config.spec import RunSpec
+from protocol.node.actions import Dial, HangUp, Outbox, Send
+from protocol.wire.messages import Message
+
+GRACE = 1.0  # seconds for a neighbour's last messages to arrive after its connection closed
+
+
+@dataclass(slots=True)
+class Link:
+    since: int  # the first round in which the two ends wait for each other
+    mixes_from: int
+    # expected: may not have started yet. probing: should be up already. done: ended its run.
+    state: Literal["expected", "probing", "alive", "lost", "done"]
+    streak: int = 0
+    degree: int = 0
+    connected: bool = False
+    dialled: float = 0
+    deadline: float | None = None
+    closed: bool = False  # the connection closed, and nothing has been heard on a new one
+    round: int = -1
+    through: int = -1
+    away: set[int] = field(default_factory=set)
+    leaving: bool = False
+    stop: tuple[int, int] = (-1, 0)
+
+    def awaited(self, round: int) -> bool:
+        return self.since <= round and self.state not in ("lost", "done")
+
+    def passed(self, through: int, away: bool) -> None:
+        if through >= self.through:
+            self.through = through
+            self.away = {round for round in self.away if round >= through - 1}
+            if away:
+                self.away.add(through + 1)
+
+
+class Links(dict[int, Link]):
+    def __init__(self, spec: RunSpec, out: Outbox) -> None:
+        super().__init__()
+        self._spec = spec
+        self._out = out
+        self._silence = spec.network.silence
+        self._unreachable: set[int] = set()
+        self.now = 0.0
+
+    def open(self, peer: int, link: Link) -> None:
+        self[peer] = link
+        self._dial(peer)
+
+    def close(self, peer: int) -> None:
+        del self[peer]
+        self._out.append(HangUp(peer))
+
+    def send(self, peer: int, message: Message) -> None:
+        """Nothing queues for a peer that is not connected; it is told the present when it connects."""
+        if self[peer].connected:
+            self._out.append(Send(peer, message))
+
+    def awaited(self, round: int) -> dict[int, Link]:
+        return {peer: link for peer, link in sorted(self.items()) if link.awaited(round)}
+
+    def alive(self, round: int) -> dict[int, Link]:
+        return {peer: link for peer, link in self.awaited(round).items() if link.state == "alive"}
+
+    def heard(self, peer: int) -> None:
+        link = self[peer]
+        if link.state == "lost":
+            link.through = link.round = -1  # it may have restarted from an earlier round
+        if link.state != "done":
+            link.state = "alive"
+        link.deadline = self.now + self._silence
+        link.closed = False
+
+    def connected(self, peer: int) -> None:
+        self[peer].connected = True
+        self._unreachable.discard(peer)
+
+    def disconnected(self, peer: int) -> None:
+        link = self[peer]
+        if link.connected:
+            link.dialled = self.now
+        if link.state == "probing" or link.connected or (link.state == "alive" and not link.closed):
+            link.closed = True
+            link.deadline = self.now + (0 if link.state == "probing" else min(GRACE, self._silence))
+        link.connected = False
+
+    def hurry(self) -> None:
+        """Give no more time to neighbours that have not started."""
+        for link in self.values():
+            if link.state == "expected":
+                link.state, link.deadline = "probing", None
+
+    def doubt(self, round: int) -> None:
+        """The run has reached `round`, so whoever was due before it has long been up, or is gone."""
+        soon = self.now + (self._silence if self._spec.spans_machines else GRACE)
+        for peer, link in self.items():
+            if link.state == "expected" and not link.connected and self._spec.first_round(peer) < round:
+                link.deadline = min(link.deadline or soon, soon)
+
+    def excuse(self) -> None:
+        """This process was itself stopped for a while, so others' silence means nothing."""
+        for link in self.values():
+            link.deadline = None
+            link.dialled = self.now
+
+    def expire(self, round: int) -> dict[int, str]:
+        """The neighbours that are lost as of now, each with the reason."""
+        lost = {}
+        for peer, link in self.items():
+            if link.awaited(round):
+                if link.deadline is None:
+                    starting = link.state == "expected"
+                    link.deadline = self.now + (self._spec.startup_patience if starting else self._silence)
+                if self.now >= link.deadline:
+                    lost[peer] = self._why(peer)
+                    link.state = "lost"
+                    self._dial(peer)
+            if not link.connected and link.state != "done" and self.now > link.dialled + self._silence:
+                if link.awaited(round) and peer not in self._unreachable:
+                    self._unreachable.add(peer)
+                    self._out.log("unreachable", neighbour=peer, address=self._address(peer))
+                self._dial(peer)
+        return lost
+
+    def _why(self, peer: int) -> str:
+        link = self[peer]
+        if link.state != "alive":
+            return f"no answer from {self._address(peer)}"
+        return "connection closed" if link.closed else f"silent for {self._silence:g} s"
+
+    def _address(self, peer: int) -> str:
+        return str(self._spec.addresses[peer]) if self._spec.addresses else f"member {peer}"
+
+    def _dial(self, peer: int) -> None:
+        self[peer].connected = False
+        self[peer].dialled = self.now
+        self._out.append(Dial(peer))
+
+    def snapshot(self) -> list[Any]:
+        return [
+            [peer, link.since, link.mixes_from, link.state == "lost", link.streak, link.degree]
+            for peer, link in sorted(self.items())
+        ]
+
+    def restore(self, snapshot: list[Any]) -> None:
+        for peer, since, mixes_from, lost, streak, degree in snapshot:
+            self.open(peer, Link(since, mixes_from, "lost" if lost else "expected", streak, degree))

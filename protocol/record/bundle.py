@@ -1,0 +1,67 @@
+"""A run whose members do not share one host: where its files lie, and what they all must agree on."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from protocol.config.plugin import plugin_of
+from protocol.config.spec import RunSpec, Sizes
+from protocol.record.folder import RunFolder
+
+# What each machine may have its own way. Data and model count by what they turn out to be, not by path.
+_LOCAL: dict = {
+    **dict.fromkeys(("addresses", "device", "cuda_graphs", "evaluation", "checkpoints"), True),
+    "data": {"source", "partition", "folders", "test"},
+    "model": {"name", "pretrained"},
+    "network": {"startup", "restart_after"},
+}
+
+
+@dataclass(frozen=True)
+class Bundle(RunFolder):
+    """A run folder with its keys and raw samples beside it, so that the folder itself can be passed on."""
+
+    @classmethod
+    def at(cls, home: Path) -> Self:
+        return cls(home / "run")
+
+    @property
+    def home(self) -> Path:
+        return self.path.parent
+
+    @property
+    def shards(self) -> Path:
+        return self.home / "shards"
+
+    @property
+    def model_code(self) -> Path:
+        """A copy of the user's `file.py`, where the model is `file.py:function`."""
+        return self.home / "model.py"
+
+    @property
+    def keys(self) -> Path:
+        return self.home / "public-keys"
+
+    def secret_key(self, node: int) -> Path:
+        return self.home / "secret-keys" / f"{node}.key_secret"
+
+    def claim(self, node: int) -> Path:
+        """Locked by the member's host, also while the peer is starting or waits for a restart."""
+        return self.peer(node).path / "host.lock"
+
+    def closed(self, node: int) -> Path:
+        """Says, by existing, that the run finished without this member."""
+        return self.peer(node).path / "closed"
+
+
+def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:
+    """The run's id and a digest of its terms. Messages carry it, so members that differ refuse each other."""
+    model = plugin.function if (plugin := plugin_of(spec.model.name)) else spec.model.name
+    terms = [spec.model_dump(exclude=_LOCAL), model, sizes.model_dump()]
+    digest = hashlib.sha256(json.dumps(terms, sort_keys=True).encode())
+    for content in files:
+        digest.update(hashlib.sha256(content).digest())
+    return f"{spec.id}.{digest.hexdigest()[:16]}"

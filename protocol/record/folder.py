@@ -1,0 +1,94 @@
+"""Where things lie in a run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from protocol.config.spec import RunSpec
+from protocol.errors import InputError
+
+
+@dataclass(frozen=True)
+class PeerFolder:
+    path: Path
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events.jsonl"
+
+    @property
+    def pid(self) -> Path:
+        """Holds the process id, and is locked for as long as that process lives."""
+        return self.path / "pid"
+
+    @property
+    def stop(self) -> Path:
+        """Asks the peer to stop, by existing."""
+        return self.path / "stop"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def synthetic(self) -> Path:
+        return self.path / "synthetic.npz"
+
+    @property
+    def sets(self) -> Path:
+        return self.path / "sets"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def spec(self) -> Path:
+        return self.path / "run.json"
+
+    def read_spec(self) -> RunSpec:
+        if not self.spec.is_file():
+            below = sorted(self.path.glob("*/run.json")) or sorted(self.path.glob("*/*/run.json"))
+            hint = f"; runs lie below it, such as {below[0].parent}" if below else ""
+            raise InputError(f"{self.path} is not a run folder: it has no run.json{hint}")
+        return RunSpec.from_json(self.spec.read_text(encoding="utf-8-sig"), str(self.spec))
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def owners(self) -> Path:
+        """A copy of the partition, where the user gave it as a file."""
+        return self.path / "owners.npy"
+
+    @property
+    def initial(self) -> Path:
+        """The weights from which every peer starts."""
+        return self.path / "initial.safetensors"
+
+    @property
+    def host_log(self) -> Path:
+        return self.path / "host.log"
+
+    @property
+    def lock(self) -> Path:
+        """Locked by the launcher's host process for as long as it lives."""
+        return self.path / "host.lock"
+
+    @property
+    def keys(self) -> Path:
+        return self.path / "keys"
+
+    def secret_key(self, node: int) -> Path:
+        return self.keys / f"{node}.key_secret"
+
+    def public_key(self, node: int) -> Path:
+        return self.keys / f"{node}.key"
+
+    def peer(self, node: int) -> PeerFolder:
+        return PeerFolder(self.path / "peers" / str(node))

@@ -1,0 +1,70 @@
+"""From which checkpoint each peer of a stopped or killed run goes on."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from protocol.config.spec import RunSpec
+from protocol.record.history import History
+
+KEPT_CHECKPOINTS = 2
+MAX_KEPT_CHECKPOINTS = 10
+
+
+def _in_step(spec: RunSpec) -> bool:
+    return spec.exchange.strategy != "gossip" and bool(spec.edges)
+
+
+def kept_checkpoints(spec: RunSpec, node: int, every: int) -> int:
+    """Peers d hops apart may be killed d rounds apart, and must still have a checkpoint in common."""
+    if not every or not _in_step(spec):
+        return KEPT_CHECKPOINTS
+    hops, seen, rim = 0, {node}, {node}
+    while rim := {other for near in rim for other in spec.neighbours[near]} - seen:
+        hops += 1
+        seen |= rim
+    detours = sum(event.is_final for event in spec.churn.events) if spec.hub is None else 0
+    return max(KEPT_CHECKPOINTS, min(1 + math.ceil((hops + detours) / every), MAX_KEPT_CHECKPOINTS))
+
+
+def is_over(spec: RunSpec, node: int, history: History) -> bool:
+    """Whether a peer's part has ended as planned."""
+    return history.phase in ("left", "finished") or any(
+        event.node == node and event.kind == "crash" and event.is_final and event.round in history.crashes
+        for event in spec.churn.events
+    )
+
+
+def resume_rounds(
+    spec: RunSpec, histories: Mapping[int, History], checkpoints: Mapping[int, Sequence[int]], every: int = 0
+) -> dict[int, int | None]:
+    """The peers to start, each with its checkpoint's round, or None to start from the beginning.
+
+    They go back to the latest round that most of them have, and those whose part ended after it do that
+    part again. Any who lack it (killed long before, or in a part of the graph of their own) agree on another.
+    """
+    over = {node: history.round for node, history in histories.items() if is_over(spec, node, history)}
+    rest = {node for node in histories if node not in over}
+    if not _in_step(spec) or all(histories[node].phase in ("interrupted", "waiting") for node in rest):
+        return {node: max(checkpoints[node], default=None) for node in sorted(rest)}
+    young = {node for node in histories if len(checkpoints[node]) < kept_checkpoints(spec, node, every)}
+    chosen: dict[int, int | None] = {}
+
+    def needed(round: int) -> set[int]:
+        return {node for node in histories if node not in chosen and over.get(node, round) >= round}
+
+    def able(round: int) -> set[int]:
+        return {
+            node
+            for node in needed(round)
+            if round in checkpoints[node] or (node in young and round <= spec.first_round(node))
+        }
+
+    while rest:
+        rounds = {0, *(round for node in rest for round in checkpoints[node])}
+        common = min(
+            (round for round in rounds if able(round) & rest),
+            key=lambda round: (len(needed(round) - able(round)), -round),
+        )
+        chosen |= {node: common if common in checkpoints[node] else None for node in able(common)}
+        rest -= chosen.keys()
+    return dict(sorted(chosen.items()))

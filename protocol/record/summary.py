@@ -1,0 +1,102 @@
+"""A run's result (`summary.json`), worked out from its peers' histories alone."""
+
+import statistics
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from protocol.config.spec import FORMAT, RunSpec
+from protocol.record.history import History
+
+METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "specificity", "f1", "loss")
+EXIT_STATUS = {"finished": 0, "failed": 1, "interrupted": 130}
+
+
+def spread(values: Iterable[float | None]) -> dict[str, float] | None:
+    known = [value for value in values if value is not None]
+    return {"mean": statistics.fmean(known), "std": statistics.pstdev(known)} if known else None
+
+
+def summarize(
+    spec: RunSpec, histories: Mapping[int, History], alive: Collection[int] = (), hosted: bool = False
+) -> dict[str, Any]:
+    """`alive` are the members whose process is running now; `hosted` says that their host still is."""
+    states = {node: history.state(node in alive) for node, history in histories.items()}
+    state, error = ("running", None) if hosted else _outcome(spec, histories, states)
+    if state != "running":
+        never = "interrupted" if state == "interrupted" else "crashed"
+        states = {node: never if found == "waiting" else found for node, found in states.items()}
+    peers = [_peer(spec, node, histories[node], states[node]) for node in range(spec.nodes)]
+    finished = [histories[node] for node in range(spec.nodes) if states[node] == "finished"]
+    finals = [history.evaluation for history in finished if history.evaluation]
+    accuracies = [final["accuracy"] for final in finals]
+    recalls = zip(*(final["class_recall"] for final in finals), strict=True)
+    started = [history for history in histories.values() if "ready" in history.latest]
+    return {
+        "version": FORMAT,
+        "state": state,
+        "error": error,
+        "method": spec.method,
+        **{metric: spread(final[metric] for final in finals) for metric in METRICS},
+        "departed_accuracy": spread(peer["departed_accuracy"] for peer in peers),
+        "accuracy_quartiles": _quartiles(accuracies),
+        "classes": started[0].latest["ready"]["classes"] if started else [],
+        "class_recall": [found and found["mean"] for found in map(spread, recalls)],
+        "bytes": sum(history.bytes["sent"] for history in histories.values()),
+        "seconds": _seconds(finished or list(histories.values())),
+        "peers": peers,
+        "aggregator": None if spec.hub is None else {"id": spec.hub, "state": states[spec.hub]},
+    }
+
+
+def _outcome(
+    spec: RunSpec, histories: Mapping[int, History], states: Mapping[int, str]
+) -> tuple[str, str | None]:
+    if "running" in states.values():
+        return "running", None
+    causes: dict[str, list[str]] = {}
+    for node, state in states.items():
+        if state == "failed":
+            causes.setdefault(histories[node].latest["end"]["reason"], []).append(spec.name(node))
+    if causes:
+        return "failed", "; ".join(f"{_who(names)}: {cause}" for cause, names in causes.items())
+    if "interrupted" in states.values() or set(states.values()) == {"waiting"}:
+        return "interrupted", None
+    if any(states[node] == "finished" for node in range(spec.nodes)):
+        return "finished", None
+    return "failed", "no peer is left: all left or were killed before the last round"
+
+
+def _who(names: list[str]) -> str:
+    if len(names) > 4:
+        return f"{len(names)} peers"
+    return ("peer " if len(names) == 1 else "peers ") + ", ".join(names)
+
+
+def _peer(spec: RunSpec, node: int, history: History, state: str) -> dict[str, Any]:
+    return {
+        "id": node,
+        "name": spec.name(node),
+        "state": state,
+        "round": history.round,
+        "accuracy": (history.evaluation or {}).get("accuracy"),
+        "departed_accuracy": history.latest.get("departed", {}).get("accuracy"),
+        "samples": history.latest.get("ready", {}).get("samples"),
+    }
+
+
+def _quartiles(values: list[float]) -> list[float] | None:
+    if len(values) < 2:
+        return values * 3 or None
+    return statistics.quantiles(values, method="inclusive")
+
+
+def _seconds(histories: list[History]) -> dict[str, float]:
+    """Each phase is the mean over peers; the total is that of the longest-lived, and the scoring after it."""
+    scoring = max(history.latest.get("departed", {}).get("seconds", 0) for history in histories)
+    phases = {
+        phase: statistics.fmean(history.seconds[phase] for history in histories)
+        for phase in ("startup", "condense", "train", "evaluate")
+    }
+    phases["evaluate"] += scoring
+    total = max(sum(history.seconds.values()) for history in histories) + scoring
+    return {phase: round(seconds, 3) for phase, seconds in {"total": total, **phases}.items()}
