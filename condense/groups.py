@@ -10,9 +10,15 @@ THUMBNAIL = 8
 
 
 def split(images: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Balanced k-means on thumbnails: `count` arrays of rows, whose lengths differ by one at most."""
-    points = F.adaptive_avg_pool2d(torch.from_numpy(images).float(), THUMBNAIL).flatten(1)
-    points -= points.mean(0)
+    """`split_points` of the images' thumbnails."""
+    return split_points(
+        F.adaptive_avg_pool2d(torch.from_numpy(images).float(), THUMBNAIL).flatten(1), count, rng
+    )
+
+
+def split_points(points: Tensor, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Balanced k-means: `count` arrays of rows, whose lengths differ by one at most."""
+    points = points - points.mean(0)
     # Seeds are spread along a long axis, so that far-apart kinds get centres in proportion to their numbers.
     axis = points[points.norm(dim=1).argmax()]
     groups = np.array_split((points @ axis).argsort(stable=True).numpy(), count)

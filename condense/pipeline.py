@@ -1,13 +1,12 @@
 """From a shard to its audited synthetic set."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from condense.audit import Shard, audit
+from condense.audit import OwnSamples, audit
 from condense.groups import split
 from condense.matching import match
 from condense.recipe import MIN_GROUP, RECIPES, Recipe
@@ -70,18 +69,13 @@ def condense(
     return Condensed(packed[keep], made[keep], int((~keep).sum()), nearest, (height, width))
 
 
-def _shard(images: np.ndarray, labels: np.ndarray) -> Shard:
-    """Check the input, and list each class's samples with exact duplicates counted once."""
+def _shard(images: np.ndarray, labels: np.ndarray) -> OwnSamples:
+    """Check the input."""
     if images.dtype != np.uint8 or images.ndim != 4 or 0 in images.shape[1:]:
         raise ValueError(f"images must be uint8 and shaped NxCxHxW, not {images.dtype} {images.shape}")
     if labels.shape != images.shape[:1] or (labels.size and labels.dtype.kind not in "iu"):
         raise ValueError(f"labels must be {len(images)} integers, not {labels.dtype} {labels.shape}")
-    images = np.asarray(images)  # a memory map stays mapped, and loses its slow indexing
-    distinct: dict[int, dict[bytes, int]] = {}
-    for row, label in enumerate(labels.tolist()):
-        distinct.setdefault(label, {}).setdefault(hashlib.sha256(images[row].tobytes()).digest(), row)
-    rows = {label: np.array(list(distinct[label].values())) for label in sorted(distinct)}
-    return Shard(images, labels.astype(np.int64), rows)
+    return OwnSamples.of(np.asarray(images), labels)  # a memory map stays mapped, and loses its slow indexing
 
 
 def _batches(counts: dict[int, int], size: tuple[int, int]) -> Iterator[dict[int, int]]:
@@ -95,7 +89,7 @@ def _batches(counts: dict[int, int], size: tuple[int, int]) -> Iterator[dict[int
 
 
 def _synthesize(
-    shard: Shard,
+    shard: OwnSamples,
     counts: dict[int, int],
     size: tuple[int, int],
     recipe: Recipe,

@@ -1,7 +1,9 @@
 """The settings of a condensation, and the sizes that follow from them."""
 
-import math
-from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, field_validator
+from pydantic.dataclasses import dataclass
 
 from condense.embedders import EMBEDDERS
 
@@ -11,48 +13,33 @@ MAX_IMAGES = 1000  # per class, which bounds memory
 MIN_SIDE = 4  # of a packed image
 
 
-@dataclass(frozen=True)
+Amount = Annotated[float, Field(ge=0)]
+AtLeastOne = Annotated[int, Field(ge=1)]
+
+
+@dataclass(frozen=True, config=ConfigDict(strict=True, allow_inf_nan=False, extra="forbid"))
 class Recipe:
     """How to condense. The defaults are the `fast` recipe; docs/condensation.md explains each field."""
 
-    iterations: int | None = None
-    lr: float = 0.1
-    tiles: int | None = None
-    size_rule: str = "safe"
-    source: str = "synthetic"
-    embedders: tuple[str, ...] = ("light",)
+    iterations: Annotated[int, Field(ge=0)] | None = None
+    lr: Annotated[float, Field(gt=0)] = 0.1
+    tiles: AtLeastOne | None = None
+    size_rule: Literal["safe", "paper"] = "safe"
+    source: Literal["synthetic", "real"] = "synthetic"
+    embedders: Annotated[tuple[str, ...], Field(min_length=1)] = ("light",)
     augment: bool = False
     decay: bool = True
     spectrum: bool = True
-    real_per_image: int = 2
-    group_weight: float = 0.1
-    spread_weight: float = 1.0
+    real_per_image: AtLeastOne = 2
+    group_weight: Amount = 0.1
+    spread_weight: Amount = 1.0
 
-    def __post_init__(self) -> None:
-        names = self.embedders if isinstance(self.embedders, tuple) else ()
-        checks = {
-            "iterations": (
-                self.iterations is None or _whole(self.iterations, 0),
-                "None or a whole number, 0 or more",
-            ),
-            "lr": (_amount(self.lr) and self.lr > 0, "a positive number"),
-            "tiles": (self.tiles is None or _whole(self.tiles, 1), "None or a whole number, 1 or more"),
-            "size_rule": (self.size_rule in ("safe", "paper"), "'safe' or 'paper'"),
-            "source": (self.source in ("synthetic", "real"), "'synthetic' or 'real'"),
-            "embedders": (
-                bool(names) and all(name in tuple(EMBEDDERS) for name in names),
-                f"a tuple of names out of {', '.join(EMBEDDERS)}",
-            ),
-            "augment": (isinstance(self.augment, bool), "True or False"),
-            "decay": (isinstance(self.decay, bool), "True or False"),
-            "spectrum": (isinstance(self.spectrum, bool), "True or False"),
-            "real_per_image": (_whole(self.real_per_image, 1), "a whole number, 1 or more"),
-            "group_weight": (_amount(self.group_weight), "a number, 0 or more"),
-            "spread_weight": (_amount(self.spread_weight), "a number, 0 or more"),
-        }
-        for field, (valid, expected) in checks.items():
-            if not valid:
-                raise ValueError(f"{field} must be {expected}, not {getattr(self, field)!r}")
+    @field_validator("embedders")
+    @classmethod
+    def _embedders_exist(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not set(names) <= EMBEDDERS.keys():
+            raise ValueError(f"embedders must be among {', '.join(EMBEDDERS)}")
+        return names
 
     def iterations_for(self, channels: int) -> int:
         if self.iterations is None:
@@ -76,14 +63,6 @@ class Recipe:
         if self.size_rule == "paper":
             return budget
         return min(budget, samples // MIN_GROUP) if samples >= MIN_CLASS else 0
-
-
-def _whole(value: object, least: int) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool) and value >= least
-
-
-def _amount(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
 RECIPES = {

@@ -28,7 +28,7 @@ import psutil
 import safetensors.numpy
 
 from launcher.runs.reading import Run
-from protocol.record.history import parse
+from protocol.record.events import as_dict
 
 METHODS = ("relay", "dpsgd", "gossip", "federated")
 NODES = 16
@@ -110,8 +110,7 @@ class Trial:
         self._launch("resume", str(self.out))
 
     def events(self, node: int, kind: str) -> list[dict[str, Any]]:
-        lines = self.run.folder.peer(node).events.read_bytes().splitlines(keepends=True)
-        return [event for event in parse(lines) if event["event"] == kind]
+        return [as_dict(event) for event in self.run.folder.peer(node).read_events() if event.kind() == kind]
 
     def check(self) -> Counter[str]:
         """Wait for the end, and look at every process and file."""

@@ -6,19 +6,31 @@ The tests and the 10,000-peer study share it. Training moves a peer's number tow
 import heapq
 import itertools
 import json
+import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from protocol.config.spec import RunSpec, Sizes
-from protocol.node import actions as s
+from protocol.config.sizes import MODEL, ArrayForm, SetFormat, Sizes
+from protocol.config.spec import RunSpec
+from protocol.node import actions as a
 from protocol.node.machine import Node
+from protocol.record.events import Event, as_dict
 from protocol.wire.messages import Message, SyntheticSet
 
-SIZES = Sizes(shape=(1, 8, 8), classes=("a", "b"), values=1)
+
+def sizes_of(shape: tuple[int, int, int], classes: Sequence[str], values: int) -> Sizes:
+    """Those of a run on pictures whose method shares just its model."""
+    channels, height, width = shape
+    sets = SetFormat("uint8", (channels, height // 4, width // 4), shape, 1500 * math.prod(shape))
+    shared = {MODEL: ArrayForm("float32", (values,))}
+    return Sizes(shape=shape, classes=tuple(classes), values=values, shared=shared, sets=sets)
+
+
+SIZES = sizes_of((1, 8, 8), "ab", values=1)
 
 
 def train(value: float, node: int, round: int) -> float:
@@ -48,7 +60,7 @@ class FakeNetwork:
         self.spec = spec
         self.now = 0.0
         self.processes: dict[int, Process] = {}
-        self.endings: dict[int, s.Exit | s.Crash] = {}
+        self.endings: dict[int, a.Exit | a.Crash] = {}
         self.logs: dict[int, list[dict[str, Any]]] = defaultdict(list)
         self.checkpoints: dict[int, tuple[float, str]] = {}
         self.sets: dict[int, dict[int, tuple[SyntheticSet, int]]] = defaultdict(dict)
@@ -59,6 +71,7 @@ class FakeNetwork:
         self._delay = delay
         self._images = images
         self._sizes = sizes
+        self._pixels = bytes(images * math.prod(sizes.shape))
         self._crashed_at: dict[int, int] = {}
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -73,7 +86,7 @@ class FakeNetwork:
         """Start every peer, from its checkpoint if it has one, and go on until none is running."""
         for me in range(self.spec.members):
             ending = self.endings.get(me)
-            if ending is None or (isinstance(ending, s.Exit) and ending.state == "interrupted"):
+            if ending is None or (isinstance(ending, a.Exit) and ending.state == "interrupted"):
                 self.at(self.now + self._wait(), partial(self.start, me))
         deadline = self.now + seconds
         while self._agenda:
@@ -100,9 +113,9 @@ class FakeNetwork:
         process = self.processes[me] = Process(node, value)
         self.endings.pop(me, None)
         rest = (0,) * (len(self._sizes.classes) - 2)
-        counts, shown = (me, 1, *rest), (self._images, 0, *rest)
-        own = SyntheticSet(me, self.spec.set_due(me), counts, shown, self._sizes.shape)
-        ready = s.Ready(samples=0 if me == self.spec.hub else 1 + me, steps=2, own=own)
+        counts, per_class = (me, 1, *rest), (self._images, 0, *rest)
+        own = SyntheticSet(me, self.spec.set_due(me), counts, per_class, self._sizes.shape, self._pixels)
+        ready = a.Ready(samples=0 if me == self.spec.hub else 1 + me, steps=2, own=own)
         self._tick(me, process)
         self.at(self.now + self._wait(), partial(self.tell, me, ready, process))
 
@@ -111,7 +124,7 @@ class FakeNetwork:
         process = self.processes.get(me)
         if process is None or not process.running:
             return False
-        self._end(me, s.Crash(process.node.round))
+        self._end(me, a.Crash(process.node.round))
         if restart_after is not None:
             self.at(self.now + restart_after, partial(self.start, me, rejoining=True))
         return True
@@ -126,16 +139,16 @@ class FakeNetwork:
         return {
             me: self.processes[me].value
             for me, ending in sorted(self.endings.items())
-            if isinstance(ending, s.Exit) and ending.state == "finished"
+            if isinstance(ending, a.Exit) and ending.state == "finished"
         }
 
     def _tick(self, me: int, process: Process) -> None:
         if process.running:
             if self.now >= process.frozen_until:
-                self.tell(me, s.Tick(), process)
+                self.tell(me, a.Tick(), process)
             self.at(self.now + 0.2, partial(self._tick, me, process))
 
-    def tell(self, me: int, event: s.Input, process: Process | None = None) -> None:
+    def tell(self, me: int, event: a.Input, process: Process | None = None) -> None:
         process = process or self.processes[me]
         if process.running and self.now < process.frozen_until:
             self.at(process.frozen_until, partial(self.tell, me, event, process))
@@ -143,55 +156,55 @@ class FakeNetwork:
             for action in process.node.handle(event, self.now):
                 self._carry_out(me, process, action)
 
-    def _carry_out(self, me: int, process: Process, action: s.Action) -> None:
+    def _carry_out(self, me: int, process: Process, action: a.Action) -> None:
         match action:
-            case s.Send(peer, message):
+            case a.Send(peer, message):
                 self.on_send(me, message)
                 if peer in process.connections:
                     when = process.arrivals[peer] = max(
                         process.arrivals.get(peer, 0), self.now + self._wait()
                     )
                     self.at(
-                        when, partial(self.tell, peer, s.Received(me, message), process.connections[peer])
+                        when, partial(self.tell, peer, a.Received(me, message), process.connections[peer])
                     )
-            case s.Dial(peer) | s.HangUp(peer):
+            case a.Dial(peer) | a.HangUp(peer):
                 process.connections.pop(peer, None)
                 process.dials[peer] += 1
-                if isinstance(action, s.Dial):
+                if isinstance(action, a.Dial):
                     self.at(
                         self.now + self._wait(),
                         partial(self._connect, me, process, peer, process.dials[peer]),
                     )
-            case s.Log(event, fields):
-                self.logs[me].append({"event": event, "time": self.now, **fields})
-            case s.StoreSet(kept, hops):
+            case Event():
+                self.logs[me].append(as_dict(action) | {"time": self.now})
+            case a.StoreSet(kept, hops):
                 self.sets[me][kept.origin] = (kept, hops)
-            case s.Exit():
+            case a.Exit():
                 self._end(me, action)
-            case s.Crash(round):
+            case a.Crash(round):
                 self._crashed_at[me] = round
                 crash = next(e for e in self.spec.churn.events if (e.node, e.round) == (me, round))
                 self.kill(me, crash.restart_after)
             case _:
                 self._work(me, process, action)
 
-    def _work(self, me: int, process: Process, job: s.Job) -> None:
-        result: s.Input | None = None
+    def _work(self, me: int, process: Process, job: a.Job) -> None:
+        result: a.Input | None = None
         match job:
-            case s.TrainSteps():
+            case a.TrainSteps():
                 process.value = train(process.value, me, job.round) if job.steps else process.value
                 process.trained += 1
-                result = s.Trained(0.0, process.value if job.share else None)
-            case s.Merge(replace=True):
+                result = a.Trained(0.0, process.value if job.share else None)
+            case a.Merge(replace=True):
                 process.value = sum(part.weight * part.payload for part in job.parts)
-            case s.Merge():
+            case a.Merge():
                 process.value += sum(part.weight * (part.payload - process.value) for part in job.parts)
-            case s.AddSets():
+            case a.AddSets():
                 self.used[me] = {held.origin: process.trained for held in job.sets} | self.used[me]
-            case s.Checkpoint():
+            case a.Checkpoint():
                 self.checkpoints[me] = (process.value, json.dumps(job.state))
-            case s.Conclude():
-                result = s.Concluded()
+            case a.Conclude():
+                result = a.Concluded()
         if result:
             process.busy_until = max(process.busy_until, self.now) + self._wait() * self.slowness.get(me, 1)
             self.at(process.busy_until, partial(self.tell, me, result, process))
@@ -202,13 +215,13 @@ class FakeNetwork:
         other = self.processes.get(peer)
         if other and other.running and self.now >= other.frozen_until:
             process.connections[peer] = other
-            self.tell(me, s.Connected(peer), process)
+            self.tell(me, a.Connected(peer), process)
             return
         if not other or not other.running:
-            self.tell(me, s.Disconnected(peer), process)
+            self.tell(me, a.Disconnected(peer), process)
         self.at(self.now + 0.25, partial(self._connect, me, process, peer, dial))
 
-    def _end(self, me: int, ending: s.Exit | s.Crash) -> None:
+    def _end(self, me: int, ending: a.Exit | a.Crash) -> None:
         ended = self.processes[me]
         ended.running = False
         self.endings[me] = ending
@@ -221,5 +234,5 @@ class FakeNetwork:
     def _hang_up(self, me: int, process: Process, peer: int, ended: Process) -> None:
         if process.connections.get(peer) is ended:
             del process.connections[peer]
-            self.tell(me, s.Disconnected(peer), process)
+            self.tell(me, a.Disconnected(peer), process)
             self.at(self.now + 0.02, partial(self._connect, me, process, peer, process.dials[peer]))

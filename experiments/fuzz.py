@@ -1,7 +1,7 @@
 """Feeds arbitrary, mutated and absurd messages to the decoder, and what it accepts to a node.
 
 The decoder may raise WireError and nothing else. The node may raise nothing, and whatever it sends in
-answer must decode. Run `python experiments/fuzz.py --seconds 600`.
+answer must decode. Run `python -m experiments.fuzz --seconds 600`.
 """
 
 import argparse
@@ -14,15 +14,16 @@ from typing import Any
 
 import msgpack
 
+from experiments.fake_network import sizes_of
 from protocol.config.presets import PRESETS, overlay
-from protocol.config.spec import RunSpec, Sizes
+from protocol.config.spec import RunSpec
 from protocol.errors import WireError
-from protocol.node import actions as s
+from protocol.node import actions as a
 from protocol.node.machine import Node
 from protocol.wire import messages as m
-from protocol.wire.encoding import Codec
+from protocol.wire.encoding import Encoding
 
-SIZES = Sizes(shape=(1, 8, 8), classes=("a", "b"), values=4)
+SIZES = sizes_of((1, 8, 8), ("a", "b"), values=4)
 WEIGHTS = bytes(16)
 NUMBERS = (-1, 0, 0, 1, 1, 2, 3, 4, 5, 29, 30, 31, 2**31 - 1, 2**48 - 1)
 MISFITS: Any = (None, True, -(2**63), 2**64 - 1, 0.5, math.nan, math.inf, "", "1", "left", b"", (), {})
@@ -40,16 +41,16 @@ def synthetic_set(origin: int) -> m.SyntheticSet:
 
 
 def examples(round: int, origin: int) -> list[m.Message]:
-    facts = ((origin, 1, m.LOST), (2, 1, m.LEFT))
+    facts = (m.Fact(origin, 1, 1), m.Fact(2, 1, 2))
     held = synthetic_set(origin)
     return [
         m.Status(round, round - 1),
         m.Pulse(),
-        m.Model(round, degree=2, samples=10, age=3, facts=facts, payload=WEIGHTS),  # type: ignore[arg-type]
+        m.Model(round, degree=2, samples=10, age=3, facts=facts, payload=WEIGHTS),
         m.Model(round, degree=2, samples=10, payload=WEIGHTS),
-        m.Churned(round, "paused", facts=facts, links=(2,)),  # type: ignore[arg-type]
+        m.Churned(round, "paused", facts=facts, links=(2,)),
         m.Ack("model"),
-        m.Catalog(12, ((origin, 0, held.size, False),)),
+        m.Catalog(12, (m.Offer(origin, 0, held.size, False),)),
         m.Want((0, origin)),
         held,
     ]
@@ -84,7 +85,7 @@ def mutated(data: bytes, draws: random.Random) -> bytes:
     return bytes(changed)
 
 
-def attack(codec: Codec, sender: int, message: m.Message, draws: random.Random) -> list[bytes]:
+def attack(codec: Encoding, sender: int, message: m.Message, draws: random.Random) -> list[bytes]:
     frames = codec.encode(sender, message)
     match draws.randrange(10):
         case 0:
@@ -104,9 +105,9 @@ def episode(seed: int) -> Counter[str]:
     draws = random.Random(seed)
     spec = spec_of(draws.choice(("relay", "dpsgd", "gossip", "federated")))
     me = draws.choice((0, spec.members - 1))
-    codec, node = Codec(spec, SIZES), Node(spec, SIZES, me)
+    codec, node = Encoding(spec, SIZES), Node(spec, SIZES, me)
     others = [other for other in range(spec.members) if other != me]
-    pending: list[s.Input] = [s.Tick(), s.Ready(10, 1, synthetic_set(me))]
+    pending: list[a.Input] = [a.Tick(), a.Ready(10, 1, synthetic_set(me))]
     tally: Counter[str] = Counter()
     for index in range(MESSAGES_A_NODE):
         sender = draws.choice(others)
@@ -117,18 +118,18 @@ def episode(seed: int) -> Counter[str]:
             tally["refused"] += 1
         else:
             tally["decoded"] += 1
-            pending.append(s.Received(sender, message, codec.fault(message)))
-        events, pending = [*pending, s.Tick()], []
+            pending.append(a.Received(sender, message, codec.fault(message)))
+        events, pending = [*pending, a.Tick()], []
         for action in (action for event in events for action in node.handle(event, index / 10)):
-            if isinstance(action, s.Send):
+            if isinstance(action, a.Send):
                 codec.decode(me, codec.encode(me, action.message))
-            elif isinstance(action, s.Dial):
+            elif isinstance(action, a.Dial):
                 assert action.peer in others
-                pending.append(s.Connected(action.peer))
-            elif isinstance(action, s.TrainSteps):
+                pending.append(a.Connected(action.peer))
+            elif isinstance(action, a.TrainSteps):
                 tally["trained"] += 1
-                pending.append(s.Trained(0.5, WEIGHTS if action.share else None))
-            elif isinstance(action, s.Merge):
+                pending.append(a.Trained(0.5, WEIGHTS if action.share else None))
+            elif isinstance(action, a.Merge):
                 assert all(0 <= part.weight <= 1 and len(part.payload) == 16 for part in action.parts)
     return tally
 

@@ -34,7 +34,7 @@ def watch(out: Path) -> dict[int, dict[int, list[tuple[float, int, int]]]]:
         for node in run.alive:
             if run.histories[node].phase == "training" and run.histories[node].round < ROUNDS:
                 with contextlib.suppress(psutil.Error):
-                    process = psutil.Process(run.histories[node].latest["start"]["pid"])
+                    process = psutil.Process(int(run.folder.peer(node).pid.read_text()))
                     sample = process.memory_info().rss / 2**20, process.num_fds(), process.num_threads()
                     samples[run.histories[node].round // WINDOW][node].append(sample)
         time.sleep(0.5)

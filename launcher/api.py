@@ -1,14 +1,23 @@
-"""Runs from Python. Both calls wait for the run's end; see docs/python.md."""
+"""Runs and sweeps from Python. Each call waits for their end; see docs/python.md."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from launcher.cli.progress import Progress, Snapshot, in_notebook
 from launcher.plan import request
 from launcher.plan.planning import plan
 from launcher.runs.reading import Run
 from launcher.runs.supervisor import Job
+
+# True prints it, and a function is called with it. None prints it in a notebook only.
+ProgressOption = bool | Callable[[Snapshot], None] | None
+
+
+class RunWarning(UserWarning):
+    """Something makes a run's result other than it seems."""
 
 
 class RunFailedError(RuntimeError):
@@ -24,6 +33,9 @@ class Result:
     path: Path
     summary: dict[str, Any]  # as in summary.json
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @property
     def accuracy(self) -> float | None:
         return self._mean("accuracy")
@@ -31,6 +43,18 @@ class Result:
     @property
     def departed_accuracy(self) -> float | None:
         return self._mean("departed_accuracy")
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The mean over peers of each metric of the task."""
+        return {name: figure["mean"] for name, figure in self.summary["metrics"].items()}
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        return list(self.summary["warnings"])
+
+    def curves(self) -> list[dict[str, Any]]:
+        return curves(self.path)
 
     def _mean(self, key: str) -> float | None:
         return self.summary[key]["mean"] if self.summary[key] else None
@@ -41,28 +65,79 @@ def start(
     *,
     out: Path | str | None = None,
     settings: Mapping[str, Any] | None = None,
+    progress: ProgressOption = None,
     **flags: Any,
 ) -> Result:
     """Run to the end. `flags` are those of `launcher start`; `settings` maps "section.key" to a value."""
     asked = request.stack(request.gather(config, **flags), request.layer(settings or {}))
-    return _wait(Job.start(plan(asked), Path(out) if out else None))
+    return _wait(Job.start(plan(asked), Path(out) if out else None), progress)
 
 
-def resume(path: Path | str) -> Result:
-    """Go on with a stopped or killed run. A finished one is only read."""
-    run = Run(path)
-    if run.is_complete:
-        return Result(run.folder.path, run.summary())
-    return _wait(Job.resume(run))
+def resume(
+    path: Path | str | Result, *, rounds: int | None = None, progress: ProgressOption = None
+) -> Result:
+    """Go on with a stopped or killed run, or extend one to `rounds` in all. A finished one is only read."""
+    run = Run(Path(path))
+    if run.is_complete and rounds in (None, run.spec.train.rounds):
+        return _warned(Result(run.folder.path, run.summary()))
+    return _wait(Job.resume(run, rounds=rounds), progress)
 
 
-def _wait(job: Job) -> Result:
+def sweep(
+    grid: Path | str | Mapping[str, Any],
+    *,
+    out: Path | str | None = None,
+    jobs: int = 1,
+    settings: Mapping[str, Any] | None = None,
+    only: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> list[Result]:
+    """Run the cells that have not finished, as `launcher sweep` does. `grid` is a file, or its content."""
+    from launcher.sweep.sweep import Sweep
+
+    file, content = (Path("sweep"), dict(grid)) if isinstance(grid, Mapping) else (Path(grid), None)
+    filters = [
+        f"{key}={value}"
+        for key, given in (only or {}).items()
+        for value in (given if isinstance(given, list) else [given])
+    ]
+    planned = Sweep(file, Path(out) if out else None, request.layer(settings or {}), filters, content)
+    with planned.runner(jobs, quiet=not (in_notebook() if progress is None else progress)) as runner:
+        runner.run()
+    for cell, summary in runner.outcomes:
+        if summary["state"] == "failed":
+            raise RunFailedError(Result(cell.path, summary))
+    return [_warned(Result(cell.path, Run(cell.path).summary())) for cell in planned.chosen]
+
+
+def curves(*runs: Path | str | Result | list[Result]) -> list[dict[str, Any]]:
+    """The curves of runs and sweeps, as records that `pandas.DataFrame` takes."""
+    from launcher.report.records import curve_records
+
+    return list(
+        curve_records(
+            [Path(run) for given in runs for run in (given if isinstance(given, list) else [given])]
+        )
+    )
+
+
+def _wait(job: Job, progress: ProgressOption) -> Result:
+    shown = in_notebook() if progress is None else progress is True
     try:
-        result = Result(job.run.folder.path, job.follow(lambda _: None))
-    except KeyboardInterrupt:
-        job.interrupt()
-        job.follow(lambda _: None)
+        with Progress(quiet=not shown) as printed:
+            show = (lambda run: progress(Snapshot.of(run))) if callable(progress) else printed
+            result = Result(job.run.folder.path, job.follow(show))
+    except BaseException:
+        if job.is_running:
+            job.interrupt()
+            job.follow(lambda _: None)
         raise
     if result.summary["state"] == "failed":
         raise RunFailedError(result)
+    return _warned(result)
+
+
+def _warned(result: Result) -> Result:
+    for warning in result.warnings:
+        warnings.warn(f"{result.path}: {warning['text']}", RunWarning, stacklevel=4)
     return result

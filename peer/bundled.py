@@ -1,5 +1,5 @@
-"""The host's name in the Compose and Slurm files of format 1, which users have stored."""
+"""The name by which the Compose and Slurm files of format 1 call `peer.host`."""
 
-import runpy
+from peer.host.__main__ import main
 
-runpy.run_module("peer.host.bundled", run_name="__main__")
+main()

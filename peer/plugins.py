@@ -1,24 +1,26 @@
-"""Users' own code, named as `file.py:function`."""
+"""Users' own code, named as `file.py:function` or `file.py:Class`."""
 
 import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from protocol.config.plugin import plugin_of
 from protocol.errors import InputError
+
+T = TypeVar("T")
 
 
 def load_function(text: str) -> Callable[..., Any]:
     """The function (or class) that `file.py:function` names."""
     file, name = plugin_of(text) or (text, "")
     if not name.isidentifier():
-        raise InputError(f"{text}: name a function, as in file.py:function")
+        raise InputError(f"{text}: name a function or class, as in file.py:name")
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise InputError(f"{text}: there is no file {path}")
@@ -28,11 +30,18 @@ def load_function(text: str) -> Callable[..., Any]:
         own = [
             key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
         ]
-        raise InputError(f"{file} has no function {name!r}; it defines {', '.join(own) or 'none'}")
+        raise InputError(f"{file} has no function or class {name!r}; it defines {', '.join(own) or 'none'}")
     function = getattr(module, name)
     if not callable(function):
         raise InputError(f"{text} is a {type(function).__name__}, not a function")
     return function
+
+
+def load_class(text: str, base: type[T]) -> type[T]:
+    found = load_function(text)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{text} must be a class that derives from peer.api.{base.__name__}")
+    return found
 
 
 def call_function(text: str, *arguments: Any) -> Any:
@@ -43,20 +52,30 @@ def call_function(text: str, *arguments: Any) -> Any:
 
 
 @contextmanager
-def blamed_on(text: str) -> Iterator[None]:
-    """Report a failure inside as the fault of the plugin `text`, with the line of its file."""
+def blamed_on(*texts: str) -> Iterator[None]:
+    """Report a failure inside as the fault of one of these plug-ins, with the line of its file."""
     try:
         yield
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        named, _ = plugin_of(text) or (text, "")
-        file = str(Path(named).expanduser().resolve())
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
-        ]
-        where = f" at line {lines[-1]}" if lines else ""
-        raise InputError(f"{text} failed{where}: {type(error).__name__}: {error}") from error
+        if not any(map(plugin_of, texts)):
+            raise
+        culprit = place_of(error, texts) or f"{next(filter(plugin_of, texts))} failed"
+        raise InputError(f"{culprit}: {type(error).__name__}: {error}") from error
+
+
+def place_of(error: BaseException, texts: Iterable[str]) -> str | None:
+    """Which of the plug-ins the error came through last, and at which line."""
+    files = {
+        str(Path(named.file).expanduser().resolve()): text for text in texts if (named := plugin_of(text))
+    }
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        frames.append((str(error.filename), error.lineno))
+    return next(
+        (f"{files[file]} failed at line {line}" for file, line in frames[::-1] if file in files), None
+    )
 
 
 def _run(path: Path) -> ModuleType:

@@ -9,17 +9,18 @@ import numpy as np
 import running
 import zmq
 
+from experiments.fake_network import sizes_of
 from launcher.plan import request
 from launcher.plan.planning import plan
 from launcher.runs import children
 from launcher.runs.ports import reserve_ports
 from peer.net.keys import make_keys
-from protocol.config.spec import Address, Sizes
+from protocol.config.spec import Address
 from protocol.record.folder import RunFolder
-from protocol.wire.encoding import Codec
+from protocol.wire.encoding import Encoding
 from protocol.wire.messages import Model
 
-SIZES = Sizes(shape=(1, 8, 8), classes=tuple("0123456789"), values=650)
+SIZES = sizes_of((1, 8, 8), tuple("0123456789"), values=650)
 
 
 def model(round, value=0.0, values=SIZES.values):
@@ -34,7 +35,7 @@ class Mock:
         spec = plan(request.stack(asked, request.layer(settings))).spec
         addresses = [Address(port=holder.getsockname()[1]).model_dump() for holder in ports]
         self.spec = spec.checked(spec.model_dump() | {"addresses": addresses, "edges": [(0, 1), (1, 2)]})
-        self.out, self.run, self.codec = out, RunFolder(out), Codec(self.spec, SIZES)
+        self.out, self.run, self.codec = out, RunFolder(out), Encoding(self.spec, SIZES)
         self._context, self._sockets = context, []
         out.mkdir()
         self.run.spec.write_text(self.spec.to_json())
@@ -43,9 +44,7 @@ class Mock:
         self._inbox.curve_server, self._inbox.curve_secretkey = True, self.keys(1)[1]
         self._inbox.rcvtimeo = 100_000
         self._inbox.bind(f"tcp://{self.spec.addresses[1]}")
-        self.host = subprocess.Popen(
-            children.command("peer.host.local", out, "--peers", 0), start_new_session=True
-        )
+        self.host = subprocess.Popen(children.command("start", out, "--peers", 0), start_new_session=True)
 
     def _open(self, kind):
         self._sockets.append(self._context.socket(kind))

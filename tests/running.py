@@ -11,7 +11,9 @@ from pathlib import Path
 
 import safetensors.numpy
 
+from protocol.record.events import as_dict
 from protocol.record.files import is_locked
+from protocol.record.folder import RunFolder
 
 COMMAND = [sys.executable, "-P", "-m", "launcher"]
 PLUGINS = Path(__file__).with_name("sample_plugins.py")
@@ -71,10 +73,7 @@ def states(out):
 
 
 def events(out, node, kind=None):
-    from protocol.record.history import parse
-
-    path = out / "peers" / str(node) / "events.jsonl"
-    found = parse(path.read_bytes().splitlines(keepends=True)) if path.exists() else []
+    found = map(as_dict, RunFolder(out).peer(node).read_events())
     return [event for event in found if kind in (None, event["event"])]
 
 

@@ -10,7 +10,7 @@ import pytest
 from running import summary
 
 from protocol.config.settings import Settings
-from protocol.record.history import EVENTS
+from protocol.record.events import KINDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,10 +44,31 @@ def test_the_first_experiment(tmp_path):
     assert all((tmp_path / made).exists() for made in ("report.html", "table.csv", "model/model.pt2"))
 
 
+def follow(page, folder):
+    """Save each file that the page says to save, and run its commands."""
+    text = (ROOT / page).read_text()
+    for name, content in re.findall(r"Save this as `(.*?)`:\n\n```\w+\n(.*?)^```", text, re.M | re.S):
+        (folder / name).write_text(content)
+    shell("\n".join(blocks(page, "sh")), folder)
+
+
+def test_writing_a_method(tmp_path):
+    follow("docs/own-method.md", tmp_path)
+    runs = [summary(path.parent) for path in tmp_path.glob("runs/versus/*/summary.json")]
+    assert sorted(run["method"] for run in runs) == ["mine.py:TrimmedMean"] * 2 + ["relay"]
+    page = (tmp_path / "versus.html").read_text()
+    assert all(text in page for text in ("method.trim=0", "method.disagreement", "Method disagreement"))
+
+
+def test_writing_a_task(tmp_path):
+    follow("docs/own-task.md", tmp_path)
+    assert summary(tmp_path / "runs/waves")["metrics"]["r2"]["mean"] > 0.9
+
+
 def test_the_python_example(tmp_path):
     (example,) = blocks("docs/python.md", "python")
     printed = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, check=True)
-    assert float(printed.stdout.split()[0]) > 50
+    assert float(printed.stdout.split()[0]) > 50 and b"qg-momentum" in printed.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -63,4 +84,4 @@ def test_every_setting_and_event_is_documented():
     settings = Settings().model_dump()
     keys = [f"{name}.{key}" for name, keys in settings.items() if isinstance(keys, dict) for key in keys]
     assert [key for key in keys if f"`{key}`" not in (ROOT / "docs/configuration.md").read_text()] == []
-    assert [event for event in EVENTS if f"`{event}`" not in (ROOT / "docs/formats.md").read_text()] == []
+    assert [event for event in KINDS if f"`{event}`" not in (ROOT / "docs/formats.md").read_text()] == []

@@ -1,29 +1,108 @@
-"""What a release stored opens in this one. Never remake an archive in released/: its release wrote it."""
+"""What a release stored opens in this one. Never remake an archive in released/: its release wrote it.
 
+format-1.tar.xz is from ff665b3. All in it is one run of three `relay` peers, one of which leaves: `finished`
+whole, and stopped near round 30 as a sweep, three hosts' bundles, a Compose project and a Slurm job.
+"""
+
+import json
+import os
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 import pytest
-from running import events, launcher, states
+import yaml
+from running import COMMAND, events, launcher, start, states, summary, weights
 
-ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.xz"))
+from launcher.runs.ports import reserve_ports
+
+ARCHIVE = Path(__file__).with_name("released") / "format-1.tar.xz"
 
 
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
-def test_a_stopped_sweep_is_reported_resumed_and_exported(tmp_path, archive):
-    """Three `relay` peers, one of which has left."""
-    with tarfile.open(archive) as packed:
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(ARCHIVE) as packed:
         packed.extraction_filter = getattr(tarfile, "data_filter", None)
         packed.extractall(tmp_path)
-    (run,) = (path.parent for path in tmp_path.glob("runs/grid/*/run.json"))
-    (checkpoint,) = (run / "peers/0/checkpoints").iterdir()
-    sets = {path: path.read_bytes() for path in run.rglob("*.npz")}
-    assert "interrupted at round" in launcher("report", "runs/grid", cwd=tmp_path).stderr
+    return tmp_path
 
-    launcher("sweep", "grid.toml", cwd=tmp_path)
+
+@pytest.fixture
+def addresses():
+    held = reserve_ports(3)
+    yield [{"host": "127.0.0.1", "port": holder.getsockname()[1]} for holder in held]
+    for holder in held:
+        holder.close()
+
+
+def assert_went_on_as_the_release_would(run, stored):
+    """Other processors round otherwise. Losing a link's drift term moves the weights by over 0.01."""
     assert states(run) == ["finished", "finished", "left"]
-    assert events(run, 0, "start")[1]["round"] == int(checkpoint.stem)
+    assert events(run, 0, "start")[1]["round"] >= 30
     assert len(events(run, 0, "condensed")) == 1 and len(events(run, 0, "set")) == 2
+    for name, expected in weights(stored / "finished", 0).items():
+        assert weights(run, 0)[name] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_stopped_sweep_is_reported_resumed_and_exported(stored):
+    (run,) = (path.parent for path in stored.glob("runs/grid/*/run.json"))
+    sets = {path: path.read_bytes() for path in run.rglob("*.npz")}
+    assert "interrupted at round" in launcher("report", "runs/grid", cwd=stored).stderr
+    launcher("sweep", "grid.toml", cwd=stored)
+    assert_went_on_as_the_release_would(run, stored)
     assert {path: path.read_bytes() for path in run.rglob("*.npz")} == sets
     launcher("export", run)
     assert (run / "export/model.pt2").exists()
+
+
+def test_a_finished_run_is_read_extended_and_continued(stored):
+    run, before = stored / "finished", summary(stored / "finished")
+    now = json.loads(launcher("status", run, "--json").stdout)
+    assert [now[key] for key in ("accuracy", "bytes", "seconds")] == [
+        before[key] for key in ("accuracy", "bytes", "seconds")
+    ]
+    launcher("report", run, "--out", stored / "report.html")
+    start(stored / "next", "--from", run, "--rounds", 2, "--set", "synthetic.iterations=1")
+    assert len(list(stored.glob("next/inherited/*.npz"))) == 1
+    launcher("resume", run, "--rounds", 310)
+    assert [peer["round"] for peer in summary(run)["peers"]] == [310, 310, 5]
+
+
+def test_bundles_go_on_and_are_collected(stored, addresses):
+    homes = sorted(stored.glob("hosts/machines/*"))
+    for spec in stored.glob("hosts/**/run.json"):
+        spec.write_text(json.dumps(json.loads(spec.read_text()) | {"addresses": addresses}))
+    joining = [subprocess.Popen([*COMMAND, "join", home]) for home in homes]
+    assert [process.wait() for process in joining] == [0, 0, 0]
+    launcher("collect", stored / "hosts")
+    assert_went_on_as_the_release_would(stored / "hosts/run", stored)
+
+
+def test_a_compose_files_commands_go_on(stored, addresses):
+    services = yaml.safe_load((stored / "compose/compose.yaml").read_text())["services"]
+
+    def command(name, *more):
+        return [
+            sys.executable,
+            *(word.replace("/job", "compose") for word in services[name]["command"][1:]),
+            *more,
+        ]
+
+    local = json.dumps({"addresses": addresses})
+    peers = [subprocess.Popen(command(f"peer-{node}", "--local", local), cwd=stored) for node in range(3)]
+    assert [process.wait() for process in peers] == [0, 0, 0]
+    subprocess.run(command("summary")[:-1], cwd=stored, check=True)  # without --wait: they have ended
+    assert_went_on_as_the_release_would(stored / "compose/run", stored)
+
+
+def test_a_slurm_script_goes_on(stored):
+    (stored / "sinfo").write_text("#!/bin/sh\necho node 127.0.0.1\n")
+    (stored / "srun").write_text('#!/bin/bash\nwhile [[ $1 == --* ]]; do shift; done\nexec "$@"\n')
+    for program in ("sinfo", "srun"):
+        (stored / program).chmod(0o755)
+    path = os.pathsep.join([str(stored), str(Path(sys.executable).parent), os.environ["PATH"]])
+    slurm = {"SLURM_JOB_NODELIST": "node", "SLURMD_NODENAME": "node", "SLURM_JOB_NUM_NODES": "1"}
+    environment = os.environ | slurm | {"PATH": path, "SLURM_JOB_ID": str(os.getpid())}
+    subprocess.run(["bash", "slurm/job.sbatch"], cwd=stored, env=environment, check=True)
+    assert_went_on_as_the_release_would(stored / "slurm/run", stored)

@@ -11,7 +11,7 @@ from pathlib import Path
 from experiments.benchmark.processes import measure
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import SGD, Work, round_seconds
-from peer.host.shards import deal
+from peer.host.dealing import deal
 from protocol.record.folder import RunFolder
 
 TEST_IMAGES = 10_000

@@ -19,7 +19,7 @@ Weights = list[np.ndarray]
 
 @cache
 def _split(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    return np.load(folder / "images.npy", mmap_mode="r"), np.load(folder / "labels.npy")
+    return np.load(folder / "inputs.npy", mmap_mode="r"), np.load(folder / "labels.npy")
 
 
 @cache

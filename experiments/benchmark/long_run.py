@@ -14,11 +14,13 @@ from experiments.benchmark.work import LAUNCHER, Work
 from launcher import api
 from launcher.runs import supervisor
 from launcher.runs.reading import Run
+from protocol.record.events import Training
 
 PEERS = 4
 SPARE_ROUNDS = 1000  # in which the stop takes hold
 MODEL = """
 from torch import nn
+from protocol.record.events import Training
 
 def linear(shape, classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(shape[0] * shape[1] * shape[2], classes))
@@ -52,7 +54,7 @@ def _times(work: Work, rounds: int) -> dict[str, float]:
     found["report, s"] = work.measure(*LAUNCHER, "report", out, "--out", out.with_suffix(".html")).seconds
     found["Python: Run(path).summary(), s"] = work.time(lambda: Run(out).summary())
     began = work.measure(*LAUNCHER, "resume", out).began
-    trained = max(history.latest["training"]["time"] for history in Run(out).histories.values())
+    trained = max(first.time for history in Run(out).histories.values() if (first := history.last(Training)))
     found["resume, to its first round, s"] = trained - began
     found["resume of a finished run, s"] = work.measure(*LAUNCHER, "resume", out).seconds
     found["Python: resume of a finished run, s"] = work.time(api.resume, out)

@@ -11,14 +11,14 @@ from typing import Any
 
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import Work
-from experiments.fake_network import FakeNetwork
+from experiments.fake_network import FakeNetwork, sizes_of
 from launcher.plan.planning import plan
-from protocol.config.spec import RunSpec, Sizes
+from protocol.config.spec import RunSpec
 from protocol.wire import messages as m
-from protocol.wire.encoding import Codec
+from protocol.wire.encoding import Encoding
 
 # LeNet on CIFAR-10. A set takes the bytes of 40 images, about what each of 16 peers makes of it.
-SIZES = Sizes(shape=(3, 32, 32), classes=tuple("0123456789"), values=89_834)
+SIZES = sizes_of((3, 32, 32), tuple("0123456789"), values=89_834)
 SET_IMAGES = 40
 ROUNDS = 20
 JOIN_ROUND = 4
@@ -42,8 +42,8 @@ class Traffic:
     """Counts messages by kind: each header as the codec packs it, and each tensor at its real size."""
 
     def __init__(self, spec: RunSpec) -> None:
-        self._codec = Codec(spec, SIZES)
-        self._model_bytes = SIZES.model_bytes(spec)
+        self._codec = Encoding(spec, SIZES)
+        self._model_bytes = SIZES.payload_bytes(spec)
         self.messages: Counter[str] = Counter()
         self.bytes: Counter[str] = Counter()
         self.facts = 0  # the most in one message

@@ -6,15 +6,14 @@ from pathlib import Path
 from experiments.benchmark.table import Table, ratio
 from experiments.benchmark.work import Work
 from protocol.record.folder import RunFolder
-from protocol.record.history import History, parse
+from protocol.record.history import History
 
 ROUNDS, UNTIMED = 8, 3
 
 
 def _in_second_round(run: Path) -> bool:
     """By now each peer has all it needs, and the timed rounds have not begun."""
-    log = RunFolder(run).peer(0).events
-    return log.exists() and History(parse(log.read_bytes().splitlines(keepends=True))).round == 1
+    return History(RunFolder(run).peer(0).read_events()).round == 1
 
 
 def run(work: Work) -> Iterator[Table]:

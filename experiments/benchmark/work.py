@@ -11,6 +11,8 @@ from typing import Any
 from experiments.benchmark.processes import Measured, measure
 from experiments.benchmark.steps import BATCH, RATE, STEPS
 from launcher.runs.reading import Run
+from protocol.record import events as e
+from protocol.record.folder import RunFolder
 
 LAUNCHER = (sys.executable, "-P", "-m", "launcher")
 SGD: dict[str, Any] = {"local_steps": STEPS, "batch_size": BATCH, "lr": RATE}
@@ -90,28 +92,29 @@ class Finished:
     def __init__(self, measured: Measured, path: Path) -> None:
         self.measured = measured
         self.path = path
-        run = Run(path, every_round=True)
+        run = Run(path)
         self.spec, self.summary = run.spec, run.summary()
         self._peers = [run.histories[node] for node in range(run.spec.nodes)]
-        if any(peer.phase != "finished" or "lost" in peer.latest for peer in self._peers):
+        if any(peer.phase != "finished" or peer.last(e.Lost) for peer in self._peers):
             raise ChildProcessError(f"a peer of a {run.spec.method} run was lost, so its times are void")
 
-    def _times(self, event: str) -> list[float]:
-        return [peer.latest[event]["time"] for peer in self._peers]
+    def _times(self, kind: type[e.Event]) -> list[float]:
+        return [event.time for peer in self._peers if (event := peer.last(kind))]
 
     @property
     def start_seconds(self) -> float:
         """Until the last peer begins its first round."""
-        return max(self._times("training")) - self.measured.began
+        return max(self._times(e.Training)) - self.measured.began
 
     def round_seconds(self, skip: int | None = None) -> float:
-        closings = [event["time"] for peer in self._peers for event in peer.rounds.values()]
+        logs = (RunFolder(self.path).peer(node).read_events() for node in range(self.spec.nodes))
+        closings = [event.time for log in logs for event in log if isinstance(event, e.RoundClosed)]
         return round_seconds(closings, len(self._peers), skip)
 
     @property
     def evaluation_seconds(self) -> float:
-        return max(self._times("evaluation")) - min(self._times("evaluating"))
+        return max(self._times(e.Evaluation)) - min(self._times(e.Evaluating))
 
     @property
     def condensation_seconds(self) -> float:
-        return max(self._times("condensed")) - min(self._times("condensing"))
+        return max(self._times(e.Condensed)) - min(self._times(e.Condensing))

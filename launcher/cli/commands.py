@@ -63,19 +63,22 @@ def start(out: Path | None, dry_run: bool, detach: bool, **choices: Any) -> None
 
 @main.command()
 @run_argument
+@click.option(
+    "--rounds", type=int, help="Extend the run to this many rounds in all, even if it has finished."
+)
 @detach_option
-def resume(path: Path, detach: bool) -> None:
-    """Go on with a run that was stopped or killed."""
+def resume(path: Path, rounds: int | None, detach: bool) -> None:
+    """Go on with a run that was stopped or killed, or give one more rounds."""
     from launcher.cli.summary_table import print_summary
     from launcher.runs.reading import Run
     from launcher.runs.supervisor import Job
 
     run = Run(path)
-    if run.is_complete:
+    if run.is_complete and rounds in (None, run.spec.train.rounds):
         click.echo(f"{path} has already finished")
         print_summary(run.summary())
     else:
-        _follow(Job.resume(run, LAUNCHED), detach)
+        _follow(Job.resume(run, LAUNCHED, rounds), detach)
 
 
 def _follow(job: "Job", detach: bool) -> None:
@@ -138,14 +141,18 @@ def logs(
 ) -> None:
     """Print the peers' events in order of time."""
     from launcher.runs import logs
+    from protocol.record.events import as_dict
     from protocol.record.folder import RunFolder
 
     folder = RunFolder(path)
     spec = folder.read_spec()
     members = [logs.member(spec, peer) for peer in peers]
     within = logs.round_range(rounds) if rounds else None
-    for event in logs.events(folder, spec, members, [kind.lower() for kind in kinds], within, follow):
-        print(json.dumps(event) if as_json else logs.describe(spec, event), flush=follow)
+    for node, event in logs.events(folder, spec, members, [kind.lower() for kind in kinds], within, follow):
+        print(
+            json.dumps({"peer": node, **as_dict(event)}) if as_json else logs.describe(spec, node, event),
+            flush=follow,
+        )
 
 
 @main.command()
@@ -181,10 +188,7 @@ def export(path: Path, peer: str | None, out: Path | None) -> None:
     weights, out = run.folder.peer(node).model, out or path / "export"
     if not weights.exists():
         raise InputError(f"peer {run.spec.name(node)} has saved no model")
-    ready = run.histories[node].latest["ready"]
-    children.call(
-        "peer.tasks.export", weights, out, run.spec.model.name, json.dumps([ready["shape"], ready["classes"]])
-    )
+    children.call("export", path, "--peers", node, "--out", out)
     click.echo(f"wrote the model of peer {run.spec.name(node)} to {out}")
 
 

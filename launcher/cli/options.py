@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from protocol.config.names import DATASETS, MODELS
+from protocol.config.names import DATASETS, GRAPHS, MODELS
 from protocol.config.presets import PRESETS
 
 if TYPE_CHECKING:
@@ -15,14 +15,23 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_TOPOLOGIES = "regular, ring, full, star, erdos-renyi, barabasi-albert, small-world, or a file."
+_TOPOLOGIES = f"{', '.join(GRAPHS)}, or a file."
 _OPTIONS = [
     click.argument("config", required=False, type=click.Path(path_type=Path)),
     click.option("--nodes", type=int, help="How many peers.  [default: 16]"),
     click.option("--degree", type=int, help="Neighbours of a peer, or their mean.  [default: 3]"),
     click.option("--topology", metavar="KIND|FILE", help=_TOPOLOGIES),
     click.option("--churn", metavar="FILE", help="A schedule, or an availability trace."),
-    click.option("--method", metavar="NAME", help=f"{', '.join(PRESETS)}.  [default: relay]"),
+    click.option(
+        "--method", metavar="NAME", help=f"{', '.join(PRESETS)}, or FILE.py:CLASS.  [default: relay]"
+    ),
+    click.option("--task", metavar="FILE.py:CLASS", help="Your own data, model, loss and metrics."),
+    click.option(
+        "--from",
+        "from_run",
+        metavar="RUN",
+        help="Begin with this run's model, and keep what its absent members knew.",
+    ),
     click.option(
         "--dataset",
         metavar="SOURCE",
@@ -45,7 +54,7 @@ _OPTIONS = [
     click.option(
         "--partition",
         metavar="RULE|FILE",
-        help="dirichlet:A, iid, shards:K, unbalanced, or a file of owners.  [default: dirichlet:0.01]",
+        help="dirichlet:A, iid, shards:K, unbalanced, groups, or a file.  [default: dirichlet:0.01]",
     ),
     click.option("--rounds", type=int, help="The run's length in rounds."),
     click.option("--epochs", type=int, help="The run's length in passes over the data."),

@@ -1,4 +1,4 @@
-"""Live progress: one line that redraws itself on a terminal, and plain lines elsewhere."""
+"""Live progress: one line that redraws itself on a terminal or in a notebook, and plain lines elsewhere."""
 
 import signal
 import statistics
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from launcher.runs.reading import Run
+from protocol.record import events as e
 
 PLAIN_EVERY = 5.0  # seconds
 
@@ -22,6 +23,10 @@ def on_interrupt(stop: Callable[[], None]) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
+
+
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
 
 
 def clock(seconds: float) -> str:
@@ -53,12 +58,13 @@ class Snapshot:
         if phase == "evaluating":
             round = spec.train.rounds
         scored = living or [history for history in run.histories.values() if history.phase == "finished"]
-        accuracies = [history.evaluation["accuracy"] for history in scored if history.evaluation]
+        scores = [history.evaluation.accuracy for history in scored if history.evaluation]
+        accuracies = [score for score in scores if score is not None]
         paces = [
-            (last["time"] - first["time"]) / (history.round - first["round"])
+            (last.time - first.time) / (history.round - first.round)
             for history in training
-            for first, last in [(history.latest["training"], history.latest.get("round"))]
-            if last and history.round > first["round"]
+            for first, last in [(history.last(e.Training), history.last(e.RoundClosed))]
+            if first and last and history.round > first.round
         ]
         left = max(paces) * (spec.train.rounds - round) if paces else None
         accuracy = statistics.fmean(accuracies) if accuracies else None
@@ -74,12 +80,12 @@ class Snapshot:
 
 
 class Progress:
-    def __init__(self, prefix: str = "") -> None:
-        self._prefix = prefix
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
         self._began = time.monotonic()
         self._printed = (0.0, "")
         self._status = None
-        if sys.stdout.isatty():
+        if sys.stdout.isatty() and not quiet and not in_notebook():
             from rich.status import Status
 
             self._status = Status("", refresh_per_second=4)
@@ -92,14 +98,20 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._status:
             self._status.stop()
+        elif in_notebook() and not self._quiet:
+            print()
 
     def __call__(self, run: Run) -> None:
+        if self._quiet:
+            return
         snapshot, now = Snapshot.of(run), time.monotonic()
-        line = f"{self._prefix}{clock(now - self._began)}  {snapshot}"
+        line = f"{clock(now - self._began)}  {snapshot}"
         if self._status:
             from rich.text import Text
 
             self._status.update(Text(line))
+        elif in_notebook():
+            print(f"\r{line:<90}", end="", flush=True)
         elif snapshot.phase != self._printed[1] or now - self._printed[0] >= PLAIN_EVERY:
             self._printed = (now, snapshot.phase)
             print(line, flush=True)

@@ -7,11 +7,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from protocol.record.summary import METRICS
+
 MAX_ROWS = 40
 
 
 def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}"
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
 
 
 def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
@@ -20,11 +26,14 @@ def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
     if len(peers) > MAX_ROWS and not every_peer:
         peers = [peer for peer in peers if peer["state"] != "finished"][:MAX_ROWS]
     table = Table("peer", "state", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("round", "samples", "test %", "departed %"):
+    main = next(iter(summary["metrics"]), "accuracy")
+    for heading in ("round", "samples", *(("test %", "departed %") if main == "accuracy" else (main,))):
         table.add_column(heading, justify="right")
     for peer in peers:
         counts = (str(peer["round"]), "-" if peer["samples"] is None else str(peer["samples"]))
-        scores = (percent(peer["accuracy"]), percent(peer["departed_accuracy"]))
+        scores = [percent(peer["accuracy"]), percent(peer["departed_accuracy"])]
+        if main != "accuracy":
+            scores = [number(peer["metrics"].get(main))]
         table.add_row(Text(peer["name"]), peer["state"], *counts, *scores)
     if peers:
         console.print(table)
@@ -37,7 +46,15 @@ def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
     for key, label in (("accuracy", "test accuracy"), ("departed_accuracy", "on departed members' data")):
         if summary[key]:
             console.print(f"{label:<27}{summary[key]['mean']:.2f}% ± {summary[key]['std']:.2f}")
+    for key, prefix in (("metrics", "test"), ("departed_metrics", "departed"), ("method_metrics", "last")):
+        for name, figure in summary[key].items():
+            if key == "method_metrics" or name not in METRICS:
+                console.print(f"{f'{prefix} {name} ':<27}{number(figure['mean'])} ± {figure['std']:.2g}")
     seconds = dict(summary["seconds"])
     total = seconds.pop("total")
     console.print(f"{'time':<27}{total:.1f} s ({', '.join(f'{k} {v:.1f}' for k, v in seconds.items())})")
     console.print(f"{'sent':<27}{summary['bytes'] / 1e6:,.1f} MB")
+    for warning in summary["warnings"]:
+        Console(highlight=False, markup=False, soft_wrap=True, stderr=True).print(
+            f"warning: {warning['text']}"
+        )

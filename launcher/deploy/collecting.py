@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from launcher.deploy.stage import HOST
 from launcher.runs import children
 from launcher.runs.reading import Run
 from protocol.errors import InputError
+from protocol.record import events as e
 from protocol.record.bundle import Bundle
 from protocol.record.folder import PeerFolder
-from protocol.record.history import parse
 
 
 class _Log(NamedTuple):
     node: int
     folder: PeerFolder
     seal: str
+    version: int  # of the format; each has its own seals
     last_word: float  # so that an older copy never replaces a newer one
 
 
@@ -34,8 +34,9 @@ def collect(bundle: Bundle, sources: Sequence[Path]) -> Run:
     if not found:
         raise InputError(f"no peer has logged anything in {bundle.home}; name the machines' folders after it")
     newest = {log.node: log for log in sorted(found, key=lambda log: log.last_word)}
-    ((usual, _),) = Counter(log.seal for log in newest.values()).most_common(1)
-    if odd := [log for log in newest.values() if log.seal != usual]:
+    seals = Counter((log.version, log.seal) for log in newest.values())
+    usual = dict(pair for pair, _ in reversed(seals.most_common()))
+    if odd := [log for log in newest.values() if log.seal != usual[log.version]]:
         raise InputError(
             f"the peer in {odd[0].folder.path} had another run.json, model or initial.safetensors than "
             "the others, and did not train with them; leave it out"
@@ -46,7 +47,7 @@ def collect(bundle: Bundle, sources: Sequence[Path]) -> Run:
         for path in (log.folder.model, log.folder.synthetic, log.folder.events):
             if path.is_file() and not path.is_symlink() and not path.parent.samefile(target):
                 shutil.copyfile(path, target / path.name)
-    command = children.command(HOST, "conclude", bundle.home.resolve())
+    command = children.command("conclude", bundle.home.resolve())
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == 2 or not bundle.summary.exists():
         raise children.failure(done.returncode, done.stderr)
@@ -62,11 +63,10 @@ def _logs_in(source: Path, run: Run, needed: bool = True) -> list[_Log]:
     by_name = {run.spec.name(node): node for node in range(run.spec.members)}
     found = []
     for path in paths:
-        with open(path, "rb") as lines:
-            own = [event for event in parse(lines, every_round=False) if event["event"] != "departed"]
-        start = next((event for event in reversed(own) if event["event"] == "start"), {})
-        name, seal = str(start.get("name")), str(start.get("run"))
-        if seal.partition(".")[0] != run.spec.id or name not in by_name:
+        folder = PeerFolder(path.parent)
+        own = [event for event in folder.read_events() if not isinstance(event, e.Departed)]
+        start = next((event for event in reversed(own) if isinstance(event, e.Start)), None)
+        if not start or start.run.partition(".")[0] != run.spec.id or start.name not in by_name:
             raise InputError(f"{path} is not a log of the run in {run.folder.path}")
-        found.append(_Log(by_name[name], PeerFolder(path.parent), seal, own[-1]["time"]))
+        found.append(_Log(by_name[start.name], folder, start.run, start.version, own[-1].time))
     return found

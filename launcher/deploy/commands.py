@@ -100,6 +100,8 @@ def keys(home: Path) -> None:
 @click.option("--data", metavar="SOURCE", multiple=True, help="Your own data; once for each of your peers.")
 @click.option("--test", metavar="SOURCE", help="Your copy of the common test set.")
 @click.option("--model", metavar="FILE.py", help="The model's code, where the run has its own.")
+@click.option("--method", metavar="FILE.py", help="The method's code, likewise.")
+@click.option("--task", metavar="FILE.py", help="The task's code, likewise.")
 @click.option("--device", metavar="auto|cpu|cuda[:LIST]", help="Where this machine's peers compute.")
 def join(home: Path, **own: Any) -> None:
     """Run a bundle's peers on this machine, from where they were."""

@@ -7,8 +7,9 @@ from typing import Any
 
 import yaml
 
-from launcher.deploy.stage import HOST, peers_option, placed, staged
+from launcher.deploy.stage import peers_option, placed, staged
 from launcher.plan.planning import Plan
+from launcher.runs.children import HOST
 from protocol.config.spec import FORMAT, Address, RunSpec
 from protocol.errors import InputError
 from protocol.record.bundle import Bundle
@@ -69,7 +70,14 @@ class _Plain(yaml.SafeDumper):
 
 
 def _peer(bundle: Bundle, node: int) -> Service:
-    shared = [bundle.spec, bundle.initial, bundle.keys, bundle.model_code, bundle.shards / "test"]
+    shared = [
+        bundle.spec,
+        bundle.initial,
+        bundle.inherited,
+        bundle.keys,
+        *bundle.all_code,
+        bundle.shards / "test",
+    ]
     own = [bundle.secret_key(node), bundle.shards / str(node)]
     return {
         "command": ["python", "-P", "-m", HOST, "run", MOUNT, *peers_option([node]), "--contained"],
@@ -79,7 +87,7 @@ def _peer(bundle: Bundle, node: int) -> Service:
 
 def _summary(bundle: Bundle, spec: RunSpec) -> Service:
     """It scores the survivors on the leavers' shards, unless those are private. It has no key or network."""
-    readable = [] if spec.data.folders else [bundle.shards, bundle.model_code]
+    readable = [] if spec.data.folders else [bundle.shards, *bundle.all_code]
     return {
         "command": ["python", "-P", "-m", HOST, "conclude", MOUNT, "--wait"],
         "network_mode": "none",

@@ -48,7 +48,9 @@ def plan_for(asked: Tree, machines: Sequence[Machine], private: bool) -> Plan:
     if counted or private:
         asked = {"nodes": counted or len(machines), **asked}
     if private and isinstance(data := asked.get("data", {}), dict) and isinstance(asked["nodes"], int):
-        if given := data.keys() & {"source", "partition", "folders"}:
+        if given := data.keys() & {"source", "partition", "folders"} - (
+            {"source"} if "task" in asked else set()
+        ):
             raise InputError(
                 f"--private: each member names its own data when it joins; drop data.{min(given)}"
             )
@@ -131,7 +133,7 @@ def _fill(bundle: Bundle, whole: Bundle, manifest: Manifest) -> None:
     (bundle.home / "machine.json").write_text(manifest.model_dump_json() + "\n")
     shards = [whole.shards / str(name) for name in (*manifest.peers, "test")]
     arrays = [path for shard in shards for path in shard.glob("*")]
-    files = [whole.spec, whole.initial, whole.model_code, *whole.keys.glob("*")]
+    files = [whole.spec, whole.initial, *whole.all_code, *whole.inherited.glob("*"), *whole.keys.glob("*")]
     for path in [*files, *map(whole.secret_key, manifest.peers), *arrays]:
         if path.exists():
             target = bundle.home / path.relative_to(whole.home)

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from launcher.deploy.hosts import spread
 from launcher.deploy.hosts_file import Machine
-from launcher.deploy.stage import HOST, peers_option, placed, shares, staged
+from launcher.deploy.stage import peers_option, placed, shares, staged
 from launcher.plan.planning import Plan
 from launcher.runs import children
+from launcher.runs.children import HOST
 from launcher.runs.ports import PORTS
 from launcher.runs.reading import Run
 from protocol.config.spec import FORMAT, Address
@@ -67,7 +68,7 @@ def write(planned: Plan, out: Path, machines: int, cpus: int | None, gpus: int |
         text = SCRIPT.format(
             version=FORMAT,
             host=HOST,
-            method=spec.method,
+            method=spec.method_word,
             machines=machines,
             cpus=cpus or min(shares(spec.members, machines)[0], os.cpu_count() or 1),
             gpus=f"#SBATCH --gres=gpu:{gpus}\n" if gpus else "",
@@ -105,7 +106,7 @@ def task(bundle: Bundle) -> None:
     bundle.read_spec()  # which says so if this node cannot see the folder
     peers = json.loads(_placement(bundle).read_text())["peers"].get(os.environ["SLURMD_NODENAME"])
     if peers:
-        command = children.command(HOST, "run", bundle.home, *peers_option(peers))
+        command = children.command("run", bundle.home, *peers_option(peers))
         os.execv(command[0], command)
 
 

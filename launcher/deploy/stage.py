@@ -10,11 +10,8 @@ from launcher.inputs.files import blame
 from launcher.plan.planning import Plan
 from launcher.runs import children
 from launcher.runs.folders import new_folder
-from protocol.config.plugin import plugin_of
 from protocol.config.spec import Address, RunSpec
 from protocol.record.bundle import Bundle
-
-HOST = "peer.host.bundled"
 
 
 def placed(planned: Plan, addresses: Sequence[Address], startup: float | None = None) -> Plan:
@@ -29,16 +26,16 @@ def placed(planned: Plan, addresses: Sequence[Address], startup: float | None = 
 def staged(planned: Plan, out: Path, keys: bool = True, shards: bool = True) -> Iterator[Bundle]:
     """If anything fails before the block ends, `out` is left as it was."""
     existed = out.exists()
-    bundle = Bundle.at(new_folder(out, planned.spec.method))
+    bundle = Bundle.at(new_folder(out, planned.spec.method_word))
     try:
         bundle.path.mkdir()
         planned.write(bundle)
-        if plugin := plugin_of(planned.spec.model.name):
+        for role, plugin in planned.spec.plugins.items():
             with blame(plugin.file):
-                shutil.copyfile(Path(plugin.file).expanduser(), bundle.model_code)
-        children.call(HOST, "prepare", out.resolve(), *["--apart"] * (not shards))
+                shutil.copyfile(Path(plugin.file).expanduser(), bundle.code(role))
+        children.call("prepare", out.resolve(), *["--apart"] * (not shards))
         if keys:
-            children.call(HOST, "keys", out.resolve())
+            children.call("keys", out.resolve())
         yield bundle
     except BaseException:
         for entry in out.iterdir():

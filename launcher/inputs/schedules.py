@@ -10,7 +10,7 @@ from launcher.inputs import traces
 from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.names import NODE_HEADINGS, Roster
 from launcher.inputs.tables import Headed, number, parse_table, plain, whole
-from protocol.config.churn import Bernoulli, Event, Schedule
+from protocol.config.churn import Bernoulli, ChurnEvent, Schedule
 from protocol.errors import InputError
 
 VERSION = 1
@@ -130,17 +130,17 @@ def _from_sheet(sheet: Headed, roster: Roster) -> Schedule:
     return _schedule([(f"line {row.line}", sheet.record(row)) for row in sheet.rows], None, roster)
 
 
-def _events(entries: Iterable[Entry], roster: Roster) -> Iterable[Event]:
+def _events(entries: Iterable[Entry], roster: Roster) -> Iterable[ChurnEvent]:
     for where, raw in entries:
         with blame(where):
             fields = _fields(raw)
             if "node" in fields:
                 fields["node"] = roster.index(fields["node"])
-            event = _checked(Event, fields, roster)
+            event = _checked(ChurnEvent, fields, roster)
         yield event
 
 
-def _checked(model: type[Event] | type[Schedule], fields: object, roster: Roster) -> Any:
+def _checked(model: type[ChurnEvent] | type[Schedule], fields: object, roster: Roster) -> Any:
     """Validate, with messages that call nodes as the user does."""
     try:
         return model.checked(fields)

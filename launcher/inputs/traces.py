@@ -12,7 +12,7 @@ from typing import Literal
 from launcher.inputs.files import blame, read_text
 from launcher.inputs.names import NODE_HEADINGS, Roster, identity, natural
 from launcher.inputs.tables import MAX_TITLE_ROWS, Headed, Row, Table, number, parse_table
-from protocol.config.churn import Event, Schedule
+from protocol.config.churn import ChurnEvent, Schedule
 from protocol.config.settings import MAX_ROUNDS
 from protocol.config.topology import check_size
 from protocol.errors import InputError
@@ -152,17 +152,19 @@ def _assign(machines: Machines, roster: Roster) -> dict[int, list[Span]]:
     return peers
 
 
-def _events(node: int, spans: list[tuple[int, int]], rounds: int, departures: Departure) -> Iterator[Event]:
+def _events(
+    node: int, spans: list[tuple[int, int]], rounds: int, departures: Departure
+) -> Iterator[ChurnEvent]:
     """The events of a peer that is online in these sorted spans of rounds."""
     until = spans[0][0] if spans else 0
     if until:
-        yield Event(node=node, round=until, kind="join")
+        yield ChurnEvent(node=node, round=until, kind="join")
     for start, end in spans:
         if start > until:
-            yield Event(node=node, round=until, kind="pause", until=start)
+            yield ChurnEvent(node=node, round=until, kind="pause", until=start)
         until = max(until, end)
     if until < rounds:
-        yield Event(node=node, round=until, kind=departures)
+        yield ChurnEvent(node=node, round=until, kind=departures)
 
 
 def convert(
@@ -189,7 +191,7 @@ def convert(
     def nearest(time: float) -> int:
         return rounds if time - first >= length else math.floor((time - first) / length * rounds + 0.5 + 1e-9)
 
-    events: list[Event] = []
+    events: list[ChurnEvent] = []
     for node, spans in _assign(machines, roster).items():
         starts = [(min(nearest(start), rounds - 1), end) for start, end in spans if start - first <= length]
         online = [(start, max(nearest(end), start + 1)) for start, end in starts]

@@ -1,20 +1,21 @@
 """From a tree of settings to the resolved run, with explicit edges and churn events."""
 
-import functools
 import math
 import secrets
-import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from launcher.inputs.graphs import read_graph
 from launcher.inputs.schedules import parse_schedule, read_schedule
-from launcher.runs import children
+from launcher.plan.defaults import with_defaults
+from launcher.plan.questions import Questions
 from protocol.config.churn import Schedule
+from protocol.config.names import follows_groups
 from protocol.config.plugin import plugin_of
-from protocol.config.presets import PRESETS, Tree, overlay
-from protocol.config.settings import Data, Settings
+from protocol.config.presets import Tree
+from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.config.strict import Strict
 from protocol.config.topology import GENERATORS, Graph, check_size, first_split, generate
@@ -49,27 +50,28 @@ class Plan:
             np.save(run.owners, self.owners)
 
 
-def plan(asked: Tree) -> Plan:
-    method = str(asked.get("method", "relay")).lower()
-    if method not in PRESETS:
-        raise InputError(f"unknown method {asked['method']!r}; use {', '.join(PRESETS)}")
+def plan(asked: Tree, questions: Questions | None = None) -> Plan:
     if isinstance(train := asked.get("train"), dict) and {"rounds", "epochs"} <= train.keys():
         raise InputError("give the run's length as --rounds or as --epochs, not both")
-    tree = overlay(PRESETS[method], asked, {"method": method})
+    questions = questions or Questions()
+    tree = with_defaults(asked, questions)
+    method = tree["method"]
     network = _Network.checked({key: tree.pop(key) for key in _Network.model_fields if key in tree})
     settings = Settings.checked(tree)
     topology = network.topology or "regular"
-    if network.degree is not None and "topology" not in asked:
+    if network.degree is not None and "topology" not in asked and settings.exchange.partners != "exponential":
         topology = "regular"
     given = _given_graph(topology, network.nodes)
     nodes, names = (given.nodes, given.names) if given else (_count(network, settings), None)
+    if follows_groups(settings.data.partition) and not settings.data.folders:
+        nodes, names = _peer_a_group(settings, questions, given, network.nodes)
     if settings.data.folders and len(settings.data.folders) != nodes:
         raise InputError(f"data.folders names {len(settings.data.folders)} folders for {nodes} peers")
     notes: list[str] = []
     central = method == "centralized"
     if central and len(settings.data.folders) > 1:
         raise InputError("a centralized run would pool raw samples, so it does not go with data.folders")
-    settings = _with_length(settings, 1 if central else nodes)
+    settings = _with_length(settings, 1 if central else nodes, questions)
     schedule = _schedule(network.churn, nodes, names, settings.train.rounds, notes)
     owners = None
     if central:
@@ -87,7 +89,7 @@ def plan(asked: Tree) -> Plan:
     else:
         graph = given or generate(topology, nodes, network.degree, settings.seed, schedule)
         edges = graph.edges
-        notes += _split_note(graph, schedule, settings)
+        notes += _split_note(graph, schedule, settings) + _partners_note(graph, settings)
     if settings.synthetic.source == "real":
         notes.append("synthetic.source=real is a control experiment: peers share raw samples")
     resolved = {"id": secrets.token_hex(8), "topology": topology, "nodes": nodes, "names": names}
@@ -112,31 +114,40 @@ def _count(network: _Network, settings: Settings) -> int:
     return nodes
 
 
-def _with_length(settings: Settings, nodes: int) -> Settings:
+def _with_length(settings: Settings, nodes: int, questions: Questions) -> Settings:
     """Turn epochs into rounds, and spread the evaluations over them."""
     train, tree = settings.train, settings.model_dump()
     if train.epochs and train.local_steps is None:
         tree["train"]["rounds"] = train.epochs
     elif train.epochs and train.local_steps:
+        if settings.data.folders:
+            raise InputError(
+                "with private folders nobody knows the length of an epoch of this method; use --rounds"
+            )
         a_round = nodes * train.local_steps * train.batch_size
-        tree["train"]["rounds"] = math.ceil(train.epochs * _training_samples(settings.data) / a_round)
+        tree["train"]["rounds"] = math.ceil(train.epochs * questions.survey(settings).samples / a_round)
     if settings.evaluation.every is None:
         tree["evaluation"]["every"] = math.ceil(tree["train"]["rounds"] / CURVE_POINTS)
         tree["evaluation"]["curve_samples"] = settings.evaluation.curve_samples or CURVE_SAMPLES
     return Settings.checked(tree)
 
 
-@functools.cache
-def _training_samples(data: Data) -> int:
-    if data.folders:
+def _peer_a_group(
+    settings: Settings, questions: Questions, given: Graph | None, asked: int | None
+) -> tuple[int, tuple[str, ...]]:
+    """The number of peers and their names, where the data says who owns what."""
+    rule, groups = settings.data.partition, questions.survey(settings).groups
+    if groups is None:
+        raise InputError(f"--partition {rule}: this data does not say which group each sample belongs to")
+    if (nodes := given.nodes if given else asked) not in (None, len(groups)):
         raise InputError(
-            "with private folders nobody knows the length of an epoch of this method; use --rounds"
+            f"--partition {rule} gives a peer to each of {len(groups)} groups, but the run has {nodes}; "
+            "leave out --nodes, or name another --partition"
         )
-    data = data.model_copy(update={"partition": "iid"})
-    probe = RunSpec(data=data, id="probe", topology="none", nodes=1, edges=())
-    with tempfile.TemporaryDirectory() as folder:
-        RunFolder(Path(folder)).spec.write_text(probe.to_json())
-        return int(children.call("peer.host.shards", folder).split()[-1])
+    check_size(len(groups))
+    return len(groups), given.names if given and sorted(given.names or ()) == sorted(groups) else tuple(
+        groups
+    )  # type: ignore[return-value]
 
 
 def _schedule(
@@ -168,7 +179,8 @@ def _pooled(
         notes.append(
             "a centralized run has one peer with all the data; others' events and departures are left out"
         )
-    data = settings.data.model_copy(update={"partition": "iid"})
+    rule = settings.data.partition  # a column that names the owners must still be no feature
+    data = settings.data.model_copy(update={"partition": rule if follows_groups(rule) else "iid"})
     return settings.model_copy(update={"data": data}), schedule.model_copy(update={"events": tuple(kept)})
 
 
@@ -179,3 +191,15 @@ def _split_note(graph: Graph, schedule: Schedule, settings: Settings) -> list[st
     mended = settings.exchange.repair and first_split(graph, Schedule()) is None
     outcome = "overlay repair will link the parts" if mended else "its parts will train apart"
     return [f"the graph splits at round {split} (it is disconnected from then on); {outcome}"]
+
+
+def _partners_note(graph: Graph, settings: Settings) -> list[str]:
+    rule = settings.exchange.partners
+    if rule == "exponential":
+        if not set(generate(rule, graph.nodes, None, 0, Schedule()).edges) <= set(graph.edges):
+            raise InputError("exchange.partners=exponential brings its own graph; leave out --topology")
+    elif rule != "all":
+        most = max(Counter(node for edge in graph.edges for node in edge).values(), default=0)
+        if most <= settings.exchange.most_partners:
+            return [f"no peer has more than {most} neighbours, so with {rule} its partners never change"]
+    return []

@@ -1,5 +1,7 @@
 """What the user asked for, as one tree of settings: the TOML file, then flags, then `--set`."""
 
+import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from functools import reduce
@@ -9,11 +11,14 @@ from typing import Any
 from launcher.inputs.files import blame, read_text
 from protocol.config.names import DATASETS, MODELS, PLAIN_PARTITIONS
 from protocol.config.plugin import Plugin, plugin_of
-from protocol.config.presets import Tree, overlay
+from protocol.config.presets import PRESETS, TASK_PRESETS, Tree, nested, overlay
 from protocol.config.topology import GENERATORS
 from protocol.errors import InputError
 
 SHORT_KEYS = {  # a flag's name works as a key too
+    "from": "from_run",
+    "method.name": "method",
+    "task.name": "task",
     "dataset": "data.source",
     "classes": "data.classes",
     "label": "data.label",
@@ -30,9 +35,9 @@ SHORT_KEYS = {  # a flag's name works as a key too
 }
 _LISTS = ("data.classes", "data.folders")
 _PATHS = {"topology", "churn", "data.source", "data.partition", "data.folders", "data.test"}
-_PATHS |= {"model.name", "model.pretrained"}
+_PATHS |= {"model.name", "model.pretrained", "method", "task", "from_run"}
 # These mean themselves even beside a file of that name, which is then written ./name.
-_NAMES = {"default", *DATASETS, *MODELS, *PLAIN_PARTITIONS, *GENERATORS}
+_NAMES = {"default", *DATASETS, *MODELS, *PLAIN_PARTITIONS, *GENERATORS, *PRESETS, *TASK_PRESETS}
 
 
 def gather(config: Path | str | None = None, assignments: Iterable[str] = (), **flags: Any) -> Tree:
@@ -66,8 +71,9 @@ def layer(settings: Mapping[str, Any], base: Path = Path()) -> Tree:
     tree: Tree = {}
     for key, value in _flatten(settings):
         key = SHORT_KEYS.get(key, key)
-        if isinstance(value, Path):
-            value = str(value)
+        key = re.sub(r"^(method|task)\.", r"\1_settings.", key)
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
         if key == "model.pretrained" and isinstance(value, bool):
             value = "default" if value else None
         if key in _LISTS:
@@ -80,10 +86,16 @@ def layer(settings: Mapping[str, Any], base: Path = Path()) -> Tree:
                 value = _located(value, base, names=True)
         if key == "synthetic.use" and value is False:
             value = "off"
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        tree = overlay(tree, value)
+        tree = overlay(tree, nested(key, value))
     return tree
+
+
+def value_at(tree: Tree, key: str) -> Any:
+    """What a tree holds under a dotted key, or None."""
+    found: Any = tree
+    for part in key.split("."):
+        found = found.get(part) if isinstance(found, dict) else None
+    return found
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:

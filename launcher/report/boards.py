@@ -26,5 +26,5 @@ def export(trials: Sequence[Trial], out: Path) -> None:
         writer = Writer(str(out / (f"{name}-{again + 1}" if again else name)))
         for kind, curve in course(Run(trial.path)).curves.items():
             for round, value in zip(curve.rounds, curve.mean, strict=True):
-                writer.add_scalar(TAGS[kind], value, int(round))
+                writer.add_scalar(TAGS.get(kind, kind.replace(" ", "/", 1)), value, int(round))
         writer.close()

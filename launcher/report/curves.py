@@ -1,14 +1,15 @@
 """What a run's evaluations say over time, reduced to a few small arrays."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from launcher.runs.reading import Run
-from protocol.record.history import GONE, Event
+from protocol.record import events as e
+from protocol.record.history import GONE
 
 MAX_POINTS = 200
 
@@ -22,7 +23,10 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Course:
-    """A run's curves by kind, with bands between the quartiles over peers."""
+    """A run's curves by kind, with bands between the quartiles over peers.
+
+    A task's own metric is of the kind `test NAME`, and a method's `method NAME`.
+    """
 
     curves: dict[str, Curve]
     departures: list[int]
@@ -41,20 +45,29 @@ def leavers(run: Run) -> list[int]:
 
 def course(run: Run) -> Course:
     gone = leavers(run)
+    staying = [run.histories[node] for node in sorted(set(range(run.spec.nodes)) - set(gone)) or gone]
     by_round = defaultdict(list)
-    for node in sorted(set(range(run.spec.nodes)) - set(gone)) or gone:
-        for round, event in run.histories[node].evaluations.items():
+    for history in staying:
+        for round, event in history.evaluations.items():
             by_round[round].append(event)
-    rounds = sorted(by_round)
-    if len(rounds) > MAX_POINTS:
-        rounds = [rounds[at] for at in np.linspace(0, len(rounds) - 1, MAX_POINTS, dtype=int)]
-    held = [ready["class_counts"] for node in gone if (ready := run.histories[node].latest.get("ready"))]
+    rounds = _thinned(by_round)
+    held = [ready.class_counts for node in gone if (ready := run.histories[node].last(e.Ready))]
     mix = np.sum(held, axis=0)
-    values = {
-        "accuracy": {round: [event["accuracy"] for event in by_round[round]] for round in rounds},
-        "departed": {round: _weighted_recall(by_round[round], mix) for round in rounds if held},
-        "distance": {round: _distances(by_round[round]) for round in rounds},
-    }
+    values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for round in rounds:
+        for event in by_round[round]:
+            # Of a classifier's usual scores, only its accuracy is drawn.
+            for name, value in (
+                {"accuracy": event.accuracy} | {f"test {k}": v for k, v in event.metrics.items()}
+            ).items():
+                values[name][round] += [] if value is None else [value]
+        if held and by_round[round][0].class_recall:
+            values["departed"][round] = _weighted_recall(by_round[round], mix)
+        values["distance"][round] = _distances(by_round[round])
+    for round in _thinned({round for history in staying for round in history.method_metrics}):
+        for history in staying:
+            for name, value in history.method_metrics.get(round, {}).items():
+                values[f"method {name}"][round] += [] if value is None else [value]
     curves = {}
     for kind, at_round in values.items():
         points = [(r + 1, np.mean(v), *np.percentile(v, [25, 75])) for r, v in at_round.items() if len(v)]
@@ -63,17 +76,22 @@ def course(run: Run) -> Course:
     return Course(curves, sorted({run.histories[node].round for node in gone}))
 
 
-def _weighted_recall(events: Sequence[Event], mix: np.ndarray) -> list[float]:
+def _thinned(rounds: Collection[int]) -> list[int]:
+    ordered = sorted(rounds)
+    return [ordered[at] for at in np.linspace(0, len(ordered) - 1, min(len(ordered), MAX_POINTS), dtype=int)]
+
+
+def _weighted_recall(events: Sequence[e.Evaluation], mix: np.ndarray) -> list[float]:
     """Each peer's test recall, weighted by `mix`, over the classes that its test samples have."""
-    recall = np.array([event["class_recall"] for event in events], dtype=float)
+    recall = np.array([event.class_recall for event in events], dtype=float)
     weights = np.where(np.isnan(recall), 0, mix)
     known = weights.sum(axis=1) > 0
     return list((np.nan_to_num(recall) * weights).sum(axis=1)[known] / weights.sum(axis=1)[known])
 
 
-def _distances(events: Sequence[Event]) -> list[float]:
+def _distances(events: Sequence[e.Evaluation]) -> list[float]:
     """Between each two peers' sketches."""
-    sketches = np.array([event["sketch"] for event in events if event.get("sketch")])
+    sketches = np.array([event.sketch for event in events if event.sketch])
     if len(sketches) < 2:
         return []
     sketches -= sketches.mean(axis=0)  # or the large part that they share would cost precision

@@ -14,6 +14,7 @@ from launcher.report.drawing import ALARM, HALF, WIDE, Chart, canvas, heatmap, n
 from launcher.report.tables import Table
 from launcher.report.timeline import story, timeline, topology
 from launcher.runs.reading import Run
+from protocol.record import events as e
 
 GALLERY_ROWS, GALLERY_COLUMNS, GALLERY_SIDE = 12, 24, 48
 
@@ -23,14 +24,18 @@ def charts(run: Run) -> Iterator[Chart]:
     yield topology(run, stories)
     yield timeline(run, stories)
     peers = {node: run.histories[node] for node in range(run.spec.nodes)}
-    ready = {node: history.latest["ready"] for node, history in peers.items() if "ready" in history.latest}
-    if not ready:
+    ready = {node: found for node, history in peers.items() if (found := history.last(e.Ready))}
+    classes = next((event.classes for event in ready.values()), None)
+    if not classes:
         return
-    classes = next(iter(ready.values()))["classes"]
-    counts = {node: event["class_counts"] for node, event in ready.items()}
+    counts = {node: event.class_counts for node, event in ready.items()}
     caption = "Training samples of each class. Peers that are gone have red names."
     yield Chart("classes", "Who held what", caption, _by_peer(run, classes, counts, "Purples", "samples"))
-    recall = {node: found["class_recall"] for node, past in peers.items() if (found := past.evaluation)}
+    recall = {
+        node: last.class_recall
+        for node, past in peers.items()
+        if (last := past.evaluation) and last.class_recall
+    }
     if recall:
         figure = _by_peer(run, classes, recall, "YlGnBu", "recall, %")
         yield Chart("recall", "Who knows what", "Test recall at each peer's last evaluation.", figure)
@@ -62,6 +67,8 @@ def _gallery(run: Run, classes: list[str]) -> Iterator[Chart]:
                 images, labels = file["images"], file["labels"]
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # absent, or copied only in part
             continue
+        if images.dtype != np.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):  # not pictures
+            return
         total += len(labels)
         step = -(-max(images.shape[2:]) // GALLERY_SIDE)
         for label in np.unique(labels):

@@ -56,6 +56,31 @@ MEASURES = {
 }
 
 
+# The summary's sections of named metrics, with the words that head them in a table.
+_NAMED = {"metrics": "", "departed_metrics": "departed ", "method_metrics": "method."}
+
+
+def measure(key: str) -> Measure:
+    """One of `MEASURES`, or a task's or method's own metric, such as `r2`, `departed r2` or `method.gap`."""
+    if key in MEASURES:
+        return MEASURES[key]
+    return Measure(key, lambda summary: _own_metrics(summary).get(key), 4)
+
+
+def _own_metrics(summary: Summary) -> dict[str, float]:
+    return {
+        prefix + name: figure["mean"]
+        for section, prefix in _NAMED.items()
+        for name, figure in summary.get(section, {}).items()
+        if section == "method_metrics" or name not in MEASURES
+    }
+
+
+def own_measures(groups: Sequence["Group"]) -> list[str]:
+    trials = (trial for found in groups for trial in found.finished)
+    return list(dict.fromkeys(key for trial in trials for key in _own_metrics(trial.summary or {})))
+
+
 @dataclass(frozen=True)
 class Group:
     name: str
@@ -77,13 +102,13 @@ class Group:
             return next(iter(others))
         return ", ".join([str(len(self.finished)), *(f"{count} {state}" for state, count in others.items())])
 
-    def values(self, measure: str) -> list[float]:
-        found = (MEASURES[measure].read(trial.summary or {}) for trial in self.finished)
+    def values(self, key: str) -> list[float]:
+        found = (measure(key).read(trial.summary or {}) for trial in self.finished)
         return [value for value in found if value is not None]
 
-    def figure(self, measure: str) -> Figure | None:
+    def figure(self, key: str) -> Figure | None:
         """The mean over finished runs, with the sample standard deviation if there are several."""
-        values = self.values(measure)
+        values = self.values(key)
         if not values:
             return None
         return Figure(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
@@ -124,7 +149,9 @@ def common_settings(groups: Sequence[Group]) -> str:
     """The main settings that all runs share."""
     keys = ("dataset", "classes", "model", "pretrained", "partition", "nodes", "topology", "degree", "churn")
     tables = [trial.entry.facets for found in groups for trial in found.trials]
-    shared = {key: {table[key] for table in tables} for key in (*keys, "epochs", "rounds", "seed")}
+    shared = {
+        key: {table.get(key, "none") for table in tables} for key in (*keys, "epochs", "rounds", "seed")
+    }
     return ", ".join(
         f"{key}={min(values)}" for key, values in shared.items() if len(values) == 1 and values != {"none"}
     )

@@ -1,6 +1,7 @@
 """Charts that compare groups of runs."""
 
 import math
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,7 +50,8 @@ def charts(groups: Sequence[Group], courses: Mapping[Path, Course]) -> Iterator[
     """`courses` has every run that has been started."""
     panels = _panels([group for group in groups if any(trial.path in courses for trial in group.trials)])
     lines = list(dict.fromkeys(name for _, panel in panels for name in panel))
-    for kind in _CURVES:
+    own = [kind for found in courses.values() for kind in found.curves if kind not in _CURVES]
+    for kind in dict.fromkeys([*(kind for kind in own if kind.startswith("test ")), *_CURVES, *own]):
         having = [
             (title, panel)
             for title, panel in panels
@@ -89,7 +91,12 @@ def _panels(groups: Sequence[Group]) -> list[Panel]:
 
 
 def _curves(kind: str, panels: list[Panel], lines: list[str], courses: Mapping[Path, Course]) -> Chart:
-    title, unit, caption = _CURVES[kind]
+    own = (
+        kind.capitalize(),
+        kind.partition(" ")[2],
+        "The mean over the peers that stay. " + _BANDS.format("peers"),
+    )
+    title, unit, caption = _CURVES.get(kind, own)
     caption += _cut(len(panels), MAX_PANELS, "panels")
     panels = panels[:MAX_PANELS]
     columns = 2 if len(panels) == 4 else min(3, len(panels))
@@ -111,7 +118,7 @@ def _curves(kind: str, panels: list[Panel], lines: list[str], courses: Mapping[P
         if not one_legend:
             axes.legend(drawn.values(), [short(name, 130 // columns) for name in drawn], fontsize=7)
         handles |= drawn
-    for axes in grid[: len(panels)]:
+    for axes in grid[: len(panels)] if kind in _CURVES else ():
         low, high = axes.get_ylim()
         axes.set_ylim((0, high) if kind == "distance" else (max(low, -1), min(max(high, 5), 101)))
     for axes in grid[len(panels) :]:
@@ -120,7 +127,7 @@ def _curves(kind: str, panels: list[Panel], lines: list[str], courses: Mapping[P
         labels = [short(name, 110) for name in handles]
         across = max(1, min(5, 140 // (max(map(len, labels)) + 8)))
         figure.legend(handles.values(), labels, loc="outside upper left", ncols=across)
-    return Chart(kind, title, caption, figure)
+    return Chart(re.sub(r"[^A-Za-z0-9_]+", "-", kind), title, caption, figure)
 
 
 def _line(axes: Axes, kind: str, courses: list[Course], colour: str, dashes: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from launcher.report.groups import MEASURES, Figure, Group
+from launcher.report.groups import MEASURES, Figure, Group, measure, own_measures
 from launcher.sweep.facets import differing
 
 Value = str | float | None
@@ -39,7 +39,7 @@ def results(groups: Sequence[Group]) -> list[Table]:
             "Means over the peers that finished; ± is the standard deviation over seeds. "
             "Departed: accuracy on the training samples of the peers that left.",
             groups,
-            [*main, "megabytes_sent", "seconds"],
+            [*main, *own_measures(groups), "megabytes_sent", "seconds"],
             full=True,
         )
     ]
@@ -50,17 +50,22 @@ def results(groups: Sequence[Group]) -> list[Table]:
 
 
 def _table(title: str, caption: str, groups: Sequence[Group], measures: list[str], full: bool) -> Table:
-    measures = [key for key in measures if key == "accuracy" or any(group.values(key) for group in groups)]
+    none_done = not any(group.finished for group in groups)
+    measures = [
+        key
+        for key in measures
+        if (key == "accuracy" and none_done) or any(group.values(key) for group in groups)
+    ]
     rows = []
     for group in groups:
         cells = [group.name, group.status] if full else [group.name]
         for key in measures:
             figure = group.figure(key)
-            if figure and key not in ("accuracy", "departed_accuracy"):
+            if figure and key in MEASURES and key not in ("accuracy", "departed_accuracy"):
                 figure = Figure(figure.mean)
-            cells.append(written(figure, MEASURES[key].digits))
+            cells.append(written(figure, measure(key).digits))
         rows.append(cells)
-    headings = ["group", *["runs"] * full, *(MEASURES[key].heading for key in measures)]
+    headings = ["group", *["runs"] * full, *(measure(key).heading for key in measures)]
     return Table(title, caption, headings, rows, 1 + full)
 
 
@@ -71,7 +76,7 @@ def tidy(groups: Sequence[Group]) -> list[list[Value]]:
     for group in groups:
         head: list[Value] = [group.name, *(group.facets.get(key) for key in keys)]
         head.append("finished" if group.finished == group.trials else group.status)
-        for measure in MEASURES:
-            if (figure := group.figure(measure)) or measure == "accuracy":
-                rows.append([*head, measure, len(group.values(measure)), *(figure or (None, None))])
+        for key in (*MEASURES, *own_measures(groups)):
+            if (figure := group.figure(key)) or (key == "accuracy" and not group.finished):
+                rows.append([*head, key, len(group.values(key)), *(figure or (None, None))])
     return rows

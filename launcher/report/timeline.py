@@ -1,6 +1,5 @@
 """Who took part when, and who was linked to whom, in one run."""
 
-import re
 from dataclasses import dataclass, field
 
 import networkx as nx
@@ -13,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from launcher.report.curves import leavers
 from launcher.report.drawing import ALARM, COLOURS, FAINT, HALF, INK, Chart, canvas, name_ticks, short
-from launcher.runs.reading import Run, Tail
-from protocol.record.history import parse
+from launcher.runs.reading import Run
+from protocol.record import events as e
 
 MAX_COLUMNS, MAX_LABELS, MAX_EDGES = 600, 40, 3000
 TRAINING, PAUSED, AWAY = "#5b9fd0", COLOURS[1], "#f1f3f6"
@@ -38,20 +37,21 @@ class Story:
 
 
 def story(run: Run, node: int) -> Story:
-    lines, told = Tail(run.folder.peer(node).events).lines(), Story()
-    idle = b"".join(line for line in lines if b'"idle": "' in line)
-    told.idle = list(map(int, re.findall(rb'"round": (\d+)', idle)))
-    for event in parse((line for line in lines if not line.startswith(b'{"event": "eval')), False):
-        if event["event"] == "start" and event["incarnation"] and not event["resumed"]:
-            told.marks.append(("restarted", event["round"]))
-        elif event["event"] == "jumped":
-            told.gaps.append(slice(event["skipped_from"], event["round"]))
-            back = ("restarted", event["skipped_from"])
-            told.marks = [(mark[0], event["round"]) if mark == back else mark for mark in told.marks]
-        elif event["event"] == "crash":
-            told.marks.append(("crashed", event["round"]))
-        elif event["event"] == "linked":
-            told.linked.add(event["neighbour"])
+    told = Story()
+    for event in run.folder.peer(node).read_events():
+        match event:
+            case e.RoundClosed(idle=str()):
+                told.idle.append(event.round)
+            case e.Start() if event.incarnation and not event.resumed:
+                told.marks.append(("restarted", event.round))
+            case e.Jumped():
+                told.gaps.append(slice(event.skipped_from, event.round))
+                back = ("restarted", event.skipped_from)
+                told.marks = [(mark[0], event.round) if mark == back else mark for mark in told.marks]
+            case e.Crash():
+                told.marks.append(("crashed", event.round))
+            case e.Linked():
+                told.linked.add(event.neighbour)
     history = run.histories[node]
     if (state := history.state(node in run.alive)) in _MARKS:
         told.marks.append((state, history.round))

@@ -56,6 +56,7 @@ class Trial:
                 where += f" (its peers last scored {statistics.fmean(scores):.1f}%)"
             yield f"{self.path.name} is left out of the tables: {self.state} at {where}{cause}"
             return
+        yield from (f"{self.path.name}: {warning['text']}" for warning in self.summary.get("warnings", ()))
         absent = [peer for peer in peers if not folder.peer(peer["id"]).events.exists()]
         if absent and not folder.summary.exists():
             yield (

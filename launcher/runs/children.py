@@ -1,6 +1,7 @@
 """The launcher reaches the `peer` package only as a subprocess, so it never imports torch."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -8,23 +9,30 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from protocol.errors import InputError
 
+HOST = "peer.host"
 LOOK_EVERY = 0.25  # seconds
 
 
-def command(module: str, *arguments: object) -> list[str]:
-    """With -P, a stray `protocol.py` in the working directory hides nothing."""
-    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+def command(step: str, *arguments: object) -> list[str]:
+    """A step of `peer.host`. With -P, a stray `protocol.py` in the working directory hides nothing."""
+    return [sys.executable, "-P", "-m", HOST, step, *map(str, arguments)]
 
 
-def call(module: str, *arguments: object) -> str:
-    """Run a module to its end, and return what it printed."""
-    done = subprocess.run(command(module, *arguments), capture_output=True, text=True)
+def call(step: str, *arguments: object) -> str:
+    """Run a step to its end, and return what it printed."""
+    done = subprocess.run(command(step, *arguments), capture_output=True, text=True)
     if done.returncode:
         raise failure(done.returncode, done.stderr)
     return done.stdout
+
+
+def ask(step: str, *arguments: object) -> Any:
+    """Run a step that ends by printing a line of JSON."""
+    return json.loads(call(step, *arguments).splitlines()[-1])
 
 
 def failure(status: int, output: str) -> Exception:
@@ -39,14 +47,14 @@ class Host:
     """A child that runs peers. It has a session of its own, so it outlives the launcher and a login."""
 
     def __init__(
-        self, log: Path, module: str, *arguments: object, inherited: Sequence[socket.socket] = ()
+        self, log: Path, step: str, *arguments: object, inherited: Sequence[socket.socket] = ()
     ) -> None:
         self._log = log
         self.stops = 0
         with open(log, "ab") as output:
             self._log_from = output.tell()
             self._process = subprocess.Popen(
-                command(module, *arguments),
+                command(step, *arguments),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -3,19 +3,19 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
-from operator import itemgetter
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from launcher.runs.reading import Tail, living
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
+from protocol.record.events import KINDS, Event, as_dict
 from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
-from protocol.record.history import EVENTS, Event, parse
 
 _MEMBER_FIELDS = ("neighbour", "sender", "origin", "neighbours", "merged", "leavers")
-_HIDDEN = {"time", "event", "peer", "round", "sketch", "trace", "launched", "weights"}
+_HIDDEN = {"time", "event", "round", "sketch", "trace", "launched", "weights"}
 
 
 def member(spec: RunSpec, text: str) -> int:
@@ -41,35 +41,37 @@ def events(
     kinds: Sequence[str],
     rounds: range | None,
     follow: bool,
-) -> Iterator[Event]:
-    if unknown := set(kinds) - set(EVENTS):
-        raise InputError(f"--event {min(unknown)}: no such event; there are {', '.join(EVENTS)}")
+) -> Iterator[tuple[int, Event]]:
+    """Each with its peer's id."""
+    if unknown := set(kinds) - set(KINDS):
+        raise InputError(f"--event {min(unknown)}: no such event; there are {', '.join(KINDS)}")
     tails = {node: Tail(folder.peer(node).events) for node in peers or range(spec.members)}
-    starts = tuple(json.dumps({"event": kind})[:-1].encode() for kind in kinds) or (b"",)
-    mark = b'"round": %d' % rounds[0] if rounds is not None and len(rounds) == 1 else b""
+    wanted = tuple(KINDS[kind] for kind in kinds) or Event
     while True:
         more = follow and (is_locked(folder.lock) or bool(living(folder, spec)))
         found = [
-            {"peer": node, **event}
+            (node, event)
             for node, tail in tails.items()
-            for event in parse(line for line in tail.lines() if line.startswith(starts) and mark in line)
-            if rounds is None or event.get("round") in rounds
+            for event in tail.events()
+            if isinstance(event, wanted) and (rounds is None or getattr(event, "round", None) in rounds)
         ]
-        yield from sorted(found, key=itemgetter("time"))
+        yield from sorted(found, key=lambda pair: pair[1].time)
         if not more:
             return
         time.sleep(0.2)
 
 
-def describe(spec: RunSpec, event: Event) -> str:
+def describe(spec: RunSpec, node: int, event: Event, only: Collection[str] = ()) -> str:
     """One line. Values are shown as JSON, so that no text from a neighbour can control the terminal."""
-    shown = {key: value for key, value in event.items() if key not in _HIDDEN and value not in (None, {})}
-    if spec.names:
-        shown = {key: _named(spec, key, value) for key, value in shown.items()}
-    fields = " ".join(f"{key}={_text(value)}" for key, value in shown.items())
-    when = time.strftime("%H:%M:%S", time.localtime(event["time"])) + f"{event['time'] % 1:.3f}"[1:]
-    round = f"round {event['round']}" if "round" in event else ""
-    return f"{when}  peer {spec.name(event['peer']):<3} {round:<10} {event['event']:<11} {fields}".rstrip()
+    fields = {
+        key: _named(spec, key, value) if spec.names else value
+        for key, value in as_dict(event).items()
+        if key not in _HIDDEN and value not in (None, {}) and (key in only or not only)
+    }
+    details = " ".join(f"{key}={_text(value)}" for key, value in fields.items())
+    when = datetime.fromtimestamp(event.time).time().isoformat("milliseconds")
+    round = "" if (at := getattr(event, "round", None)) is None else f"round {at}"
+    return f"{when}  peer {spec.name(node):<3} {round:<10} {event.kind():<11} {details}".rstrip()
 
 
 def _named(spec: RunSpec, key: str, value: Any) -> Any:

@@ -5,20 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from protocol.config.spec import RunSpec
+from protocol.record.events import Event, Start, parse
 from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
-from protocol.record.history import Event, History, parse
+from protocol.record.history import History
 from protocol.record.summary import summarize
 
 
 class Tail:
-    """The whole lines that a file has gained since the last look."""
+    """The events that a log has gained since the last look."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0
 
-    def lines(self) -> list[bytes]:
+    def events(self) -> list[Event]:
         try:
             with open(self._path, "rb") as file:
                 file.seek(self._offset)
@@ -28,15 +29,13 @@ class Tail:
         if lines and not lines[-1].endswith(b"\n"):
             lines.pop()
         self._offset += sum(map(len, lines))
-        return lines
+        return list(parse(lines))
 
 
 class Run:
-    def __init__(self, path: Path | str, every_round: bool = False) -> None:
-        """With `every_round`, the histories hold each closed round; that is slower on long runs."""
+    def __init__(self, path: Path | str) -> None:
         self.folder = RunFolder(Path(path))
         self.spec = self.folder.read_spec()
-        self._every_round = every_round
         self._tails = {node: Tail(self.folder.peer(node).events) for node in range(self.spec.members)}
         self.histories = {node: History() for node in self._tails}
         self.alive: set[int] = set()
@@ -49,12 +48,12 @@ class Run:
         self.alive = living(self.folder, self.spec)
         for node, event in self._news():
             self.histories[node].add(event)
-            if event["event"] == "start" and is_locked(self.folder.peer(node).pid):
+            if isinstance(event, Start) and is_locked(self.folder.peer(node).pid):
                 self.alive.add(node)
 
     def _news(self) -> Iterator[tuple[int, Event]]:
         for node, tail in self._tails.items():
-            for event in parse(tail.lines(), self._every_round):
+            for event in tail.events():
                 yield node, event
 
     @property

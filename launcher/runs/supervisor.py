@@ -12,6 +12,9 @@ from launcher.runs.children import LOOK_EVERY, Host
 from launcher.runs.folders import new_folder
 from launcher.runs.ports import reserve_ports
 from launcher.runs.reading import Run
+from launcher.sweep.identity import digest_in
+from launcher.sweep.manifest import SUFFIX
+from protocol.config.presets import overlay
 from protocol.config.spec import Address, RunSpec
 from protocol.errors import InputError
 from protocol.record.files import write_atomically
@@ -32,7 +35,7 @@ class Job:
         self._lives = self._count_lives()
         self._is_new = not resume
         arguments = [folder.path.resolve(), "--launched", launched, *["--resume"] * resume]
-        self._host = Host(folder.host_log, "peer.host.local", *arguments, inherited=ports)
+        self._host = Host(folder.host_log, "start", *arguments, inherited=ports)
         for holder in ports:
             holder.close()
 
@@ -40,19 +43,21 @@ class Job:
     def start(cls, plan: Plan, out: Path | None, launched: float | None = None) -> "Job":
         if plan.spec.nodes > MAX_LOCAL_PEERS:
             raise InputError(f"one machine runs at most {MAX_LOCAL_PEERS} peers, not {plan.spec.nodes}")
-        folder = RunFolder(new_folder(out, plan.spec.method))
+        folder = RunFolder(new_folder(out, plan.spec.method_word))
         plan.write(folder)
         return cls(folder, plan.spec, False, launched or time.time())
 
     @classmethod
-    def resume(cls, run: Run, launched: float | None = None) -> "Job":
+    def resume(cls, run: Run, launched: float | None = None, rounds: int | None = None) -> "Job":
+        """`rounds` is a new, greater length of the whole run."""
         if run.running:
             raise InputError(
                 f"{run.folder.path} is still running; follow it with `launcher status`, or stop it"
             )
         if run.spec.spans_machines:
             raise InputError(f"{run.folder.path} spans machines: start it again on each, as it was started")
-        return cls(run.folder, run.spec, True, launched or time.time())
+        spec = run.spec if rounds in (None, run.spec.train.rounds) else _extended(run, rounds)
+        return cls(run.folder, spec, True, launched or time.time())
 
     def _count_lives(self) -> int:
         return sum(history.lives for history in self.run.histories.values())
@@ -61,6 +66,10 @@ class Job:
     def started(self) -> bool:
         """Whether the host has accepted the input, and has begun to start peers."""
         return self._count_lives() > self._lives
+
+    @property
+    def is_running(self) -> bool:
+        return self._host.look() is None
 
     def interrupt(self) -> None:
         self._host.interrupt()
@@ -96,6 +105,20 @@ class Job:
             summary |= {"state": "interrupted", "error": None}
         write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
         return summary
+
+
+def _extended(run: Run, rounds: int | None) -> RunSpec:
+    spec, path = run.spec, run.folder.path.resolve()
+    if rounds is None or rounds < spec.train.rounds:
+        raise InputError(
+            f"--rounds {rounds}: give the run's new length in all, which is more than its {spec.train.rounds}"
+        )
+    if digest_in(path.name) and any(path.parent.glob(f"*{SUFFIX}")):
+        raise InputError(
+            f"{run.folder.path} is a cell of a sweep, which would take the longer run for the shorter; "
+            "extend a copy of it, or raise `rounds` in the sweep"
+        )
+    return RunSpec.checked(overlay(spec.model_dump(), {"train": {"rounds": rounds, "epochs": None}}))
 
 
 def stop(run: Run) -> None:

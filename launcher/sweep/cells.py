@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.inputs.files import blame
-from launcher.plan import request
 from launcher.plan.planning import Plan, plan
+from launcher.plan.questions import Questions
 from launcher.runs import children
 from launcher.runs.supervisor import MAX_LOCAL_PEERS
-from launcher.sweep.facets import differing, facets, flat, key_of, names, same, shown
-from launcher.sweep.grid import paired, read_grid
+from launcher.sweep.facets import as_typed, differing, facets, flat, key_of, names, same
+from launcher.sweep.grid import paired, read_grid, where_declared
 from launcher.sweep.identity import (
     RunDigest,
     content_of,
@@ -40,15 +40,17 @@ class Cell:
     written: Tree  # its settings as the user wrote them, flat
 
 
-def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
+def plan_cells(file: Path, out: Path, overrides: Tree, content: Tree | None = None) -> list[Cell]:
     """In order of seed, so that a sweep cut short has whole comparisons. Equal cells count once."""
     content_of.cache_clear()
-    requests = read_grid(file, request.gather(assignments=assignments))
-    trees = paired([asked.settings for asked in requests])
+    requests = read_grid(file, overrides, content)
+    questions = Questions()
+    with blame(file):
+        trees = where_declared(paired([asked.settings for asked in requests]), questions)
     plans = []
     for asked, tree in zip(requests, trees, strict=True):
         with blame(f"{file}: the cell with {asked.choices}" if asked.choices else file):
-            plans.append(plan(tree))
+            plans.append(plan(tree, questions))
             if plans[-1].spec.nodes > MAX_LOCAL_PEERS:
                 raise InputError(f"a sweep runs on one machine, so with at most {MAX_LOCAL_PEERS} peers")
     tables = [facets(planned.spec) for planned in plans]
@@ -64,7 +66,7 @@ def plan_cells(file: Path, out: Path, assignments: Sequence[str]) -> list[Cell]:
             folder=folder,
             setup=setup,
             label=asked.label,
-            stands_for=shown(asked.dataset) if local else None,
+            stands_for=as_typed(asked.dataset) if local else None,
             facets=table,
         )
         cells.setdefault(digest, Cell(planned, entry, out / folder, title, flat(tree)))
@@ -116,13 +118,13 @@ def _spellings(cell: Cell, key: str) -> list[str]:
     entry = cell.entry
     extra = {"label": entry.label, "dataset": entry.stands_for}
     found = (entry.facets.get(key), cell.written.get(key), extra.get(key))
-    return [shown(value) for value in found if value is not None]
+    return [as_typed(value) for value in found if value is not None]
 
 
 def notes(cells: Sequence[Cell]) -> list[str]:
     found = list(dict.fromkeys(note for cell in cells for note in cell.plan.notes))
     lengths = {
-        cell.plan.spec.method: cell.plan.spec.train.rounds
+        cell.plan.spec.method_label: cell.plan.spec.train.rounds
         for cell in cells
         if not cell.written.keys() & {"rounds", "epochs"}
     }
@@ -134,10 +136,13 @@ def notes(cells: Sequence[Cell]) -> list[str]:
 
 def check_inputs(cells: Sequence[Cell]) -> None:
     """Load each data set and build each model once, as only a host can."""
-    distinct = {
-        (spec.data, spec.model, spec.nodes, spec.device): cell for cell in cells if (spec := cell.plan.spec)
-    }
+    distinct = {}
+    for cell in cells:
+        spec = cell.plan.spec
+        checked = {"data", "model", "nodes", "device", "task", "task_settings", "from_run"}
+        own_code = {"method", "method_settings", "exchange"} if "method" in spec.plugins else set()
+        distinct[spec.model_dump_json(include=checked | own_code)] = cell
     for cell in distinct.values():
         with tempfile.TemporaryDirectory(prefix="remnant-") as folder, blame(cell.title):
             cell.plan.write(RunFolder(Path(folder)))
-            children.call("peer.host.local", folder, "--prepare")
+            children.call("check", folder)

@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from protocol.errors import InputError
-from protocol.record.files import is_locked, take_lock
-
 if TYPE_CHECKING:
-    from launcher.sweep.cells import Cell
+    from launcher.sweep.runner import Runner
 
 
 @click.command()
@@ -32,54 +29,37 @@ def sweep(
 
     Given again, it skips the runs that finished and resumes the others.
     """
-    from launcher.inputs.files import blame
-    from launcher.sweep import cells as planning
-    from launcher.sweep.manifest import SUFFIX, Manifest
+    from launcher.plan import request
     from launcher.sweep.runner import standing
+    from launcher.sweep.sweep import Sweep
 
-    out = out or Path("runs", file.stem)
-    if out.is_file() or (out / "run.json").exists():
-        raise InputError(f"--out {out} is a file or a single run; name a folder for the sweep's runs")
-    cells = planning.plan_cells(file, out, assignments)
-    chosen = planning.choose(cells, only)
-    for note in planning.notes(chosen):
+    planned = Sweep(file, out, request.gather(assignments=assignments), only)
+    chosen, due = planned.chosen, planned.due
+    for note in planned.notes:
         click.echo(f"note: {note}", err=True)
-    due = [cell for cell in chosen if standing(cell) != "finished"]
     if dry_run:
         for cell in chosen:
             click.echo(f"{standing(cell):<9}{cell.path}")
     click.echo(f"{len(chosen)} cells: {len(chosen) - len(due)} finished, {len(due)} to run")
     if dry_run:
         return
-    busy = InputError(f"another sweep is running in {out}; wait, or name another --out")
-    if is_locked(out / ".lock"):
-        raise busy
-    planning.check_inputs(due)
-    with blame(out):
-        out.mkdir(parents=True, exist_ok=True)
-    try:
-        take_lock(out / ".lock", wait=False)
-    except BlockingIOError:
-        raise busy from None
-    Manifest(cells=tuple(cell.entry for cell in cells)).write(out / f"{file.stem}{SUFFIX}")
-    status = _run(due, jobs)
-    click.echo(f"see the results with: launcher report {out}")
+    with planned.runner(jobs) as runner:
+        status = _run(runner, len(due))
+    click.echo(f"see the results with: launcher report {planned.out}")
     sys.exit(status)
 
 
-def _run(cells: "list[Cell]", jobs: int) -> int:
+def _run(runner: "Runner", cells: int) -> int:
     from launcher.cli.progress import on_interrupt
-    from launcher.sweep.runner import Runner
     from protocol.record.summary import EXIT_STATUS
 
-    runner = Runner(cells, jobs)
     on_interrupt(runner.interrupt)
     runner.run()
     for cell, summary in runner.outcomes:
         if summary["state"] == "failed":
             click.echo(f"error: {cell.title}: {summary['error']}", err=True)
     states = {summary["state"] for _, summary in runner.outcomes}
-    if "interrupted" in states or len(runner.outcomes) < len(cells):
+    if "interrupted" in states or len(runner.outcomes) < cells:
         click.echo("interrupted; give the same command again to go on")
         return EXIT_STATUS["interrupted"]
     return EXIT_STATUS["failed" if "failed" in states else "finished"]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -14,15 +15,28 @@ from protocol.config.plugin import plugin_of
 from protocol.config.presets import PRESETS, Tree
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
-from protocol.config.topology import FIXED, GENERATORS
+from protocol.config.topology import DEFAULT_DEGREE, FIXED, GENERATORS
 
 Facets = dict[str, str]
-_SHORT = {long: short for short, long in SHORT_KEYS.items() if short != "label"}  # which names a cell
-_FIRST = ["method", "dataset", "classes", "model", "pretrained", "partition", "nodes", "degree", "topology"]
+_SHORT = {
+    long: short for short, long in SHORT_KEYS.items() if short not in ("label", "method.name", "task.name")
+}
+_FIRST = [
+    "method",
+    "task",
+    "dataset",
+    "classes",
+    "model",
+    "pretrained",
+    "partition",
+    "nodes",
+    "degree",
+    "topology",
+]
 _FIRST += ["churn", "schedule", "epochs", "rounds"]
 # These say where or under which name a run happened, not what was run.
-INCIDENTAL = {"id", "version", "addresses", "names", "device", "cuda_graphs"}
-_BARE = ("method", "dataset", "classes", "model", "partition", "topology", "churn")
+INCIDENTAL = {"id", "version", "addresses", "names", "device", "cuda_graphs", "warnings"}
+_BARE = ("method", "task", "dataset", "classes", "model", "partition", "topology", "churn")
 _WITHOUT = {"churn": "no churn", "classes": "all classes", "pretrained": "from scratch"}
 # What a setting follows from, where the user does not give it.
 _FOLLOWS = {"rounds": ("epochs",), "eval_every": ("epochs", "rounds"), "topology": ("degree",)}
@@ -31,7 +45,7 @@ _FOLLOWS |= {"schedule": ("churn",)}
 
 def key_of(text: str) -> str:
     key = text.strip().lower().replace("-", "_").replace(" ", "_")
-    return _SHORT.get(key, key)
+    return _SHORT.get(key, re.sub(r"^(method|task)_settings\.", r"\1.", key))
 
 
 def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -41,10 +55,10 @@ def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return found
 
 
-def shown(value: Any) -> str:
+def as_typed(value: Any) -> str:
     """A value as a user would type it, with a path cut down to its name."""
     if isinstance(value, list | tuple):
-        return ",".join(map(shown, value)) or "none"
+        return ",".join(map(as_typed, value)) or "none"
     if isinstance(value, str):
         path = PurePath(value)
         return value if not path.is_absolute() else path.name if plugin_of(value) else path.stem
@@ -53,7 +67,7 @@ def shown(value: Any) -> str:
 
 def same(a: Any, b: Any) -> bool:
     """Whether two values mean the same, however they are spelled."""
-    return _plain(shown(a)) == _plain(shown(b))
+    return _plain(as_typed(a)) == _plain(as_typed(b))
 
 
 def _plain(text: str) -> str | float:
@@ -72,7 +86,7 @@ def facets(spec: RunSpec) -> Facets:
     found["degree"] = round(2 * len(spec.edges) / spec.nodes) if spec.edges and spec.hub is None else None
     found["churn"] = _churn(spec.churn)
     found["schedule"] = digest(spec.churn.model_dump()["events"])[:6] if spec.churn.events else None
-    return {key: shown(found[key]) for key in dict.fromkeys([*_FIRST, *found])}
+    return {key: as_typed(found[key]) for key in dict.fromkeys([*_FIRST, *found])}
 
 
 @cache
@@ -92,12 +106,14 @@ def _churn(schedule: Schedule) -> str:
 def _preset(method: str) -> Facets:
     """What the method's name alone says."""
     given: Tree = {**flat(Settings().model_dump()), **flat(PRESETS.get(method, {}))}
-    return {key: shown(value) for key, value in given.items()}
+    if given["exchange.partners"] == "random":
+        given |= {"exchange.partners": f"random:{DEFAULT_DEGREE}", "topology": "full"}
+    return {key: as_typed(value) for key, value in given.items()}
 
 
 def differing(runs: Sequence[Facets]) -> list[str]:
     """The method, and the settings in which runs differ, less the seed and what follows from others."""
-    keys = [key for key in runs[0] if key not in ("method", "seed")]
+    keys = [key for key in dict.fromkeys(key for run in runs for key in run) if key not in ("method", "seed")]
     kept = ["method"]
     for key in keys:
         having = [run for run in runs if _applies(run, key)]
@@ -110,6 +126,8 @@ def differing(runs: Sequence[Facets]) -> list[str]:
 
 
 def _applies(run: Facets, key: str) -> bool:
+    if key not in run:  # another plug-in's own setting, or one that a later format has added
+        return False
     if key == "schedule":
         return run.get(key, "none") != "none"
     if key == "degree":

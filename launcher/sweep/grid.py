@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -10,8 +11,10 @@ from typing import Any
 
 from launcher.inputs.files import blame
 from launcher.plan import request
+from launcher.plan.defaults import declared_keys
 from launcher.plan.planning import UNLINKED
-from launcher.sweep.facets import flat, key_of, known_keys, same, shown
+from launcher.plan.questions import Questions
+from launcher.sweep.facets import as_typed, flat, key_of, known_keys, same
 from protocol.config.presets import PRESETS, Tree, overlay
 from protocol.errors import InputError
 
@@ -30,9 +33,10 @@ class CellRequest:
     choices: str  # what the grid and the case chose, for an error message
 
 
-def read_grid(path: Path, overrides: Tree) -> list[CellRequest]:
+def read_grid(path: Path, overrides: Tree, content: Tree | None = None) -> list[CellRequest]:
     """Later layers win: the base, the grid, the case, each rule that applies, and `overrides`."""
-    base = {_section(key): value for key, value in request.read_toml(path).items()}
+    written = request.read_toml(path) if content is None else deepcopy(content)
+    base = {_section(key): value for key, value in written.items()}
     with blame(path):
         if (version := base.pop("version", VERSION)) != VERSION:
             raise InputError(f"it has format {version}; this Remnant reads format {VERSION}")
@@ -99,7 +103,7 @@ def _rule(rule: Tree, folder: Path) -> Rule:
         raise InputError('each of the rules needs a condition, as in when = { method = ["dpsgd"] }')
     conditions = {key: value if isinstance(value, list) else [value] for key, value in flat(when).items()}
     for key in conditions:
-        if key not in (*known_keys(), "label") and not key.startswith("churn."):
+        if key not in (*known_keys(), "label") and not key.startswith(("churn.", "method.", "task.")):
             raise InputError(f"rules: when: {key}: unknown key")
     return conditions, _layer(rule, folder)
 
@@ -119,7 +123,7 @@ def _requests(
                 settings = request.stack(settings, change)
         settings = request.stack(settings, overrides)
         label = settings.pop("label", None)
-        choices = ", ".join(f"{key}={shown(value)}" for key, value in flat(overlay(*point, case)).items())
+        choices = ", ".join(f"{key}={as_typed(value)}" for key, value in flat(overlay(*point, case)).items())
         yield CellRequest(settings, None if label is None else str(label), dataset, choices)
 
 
@@ -130,4 +134,26 @@ def paired(trees: list[Tree]) -> list[Tree]:
         method = str(tree.get("method", "relay")).lower()
         if "topology" not in tree and method not in (*UNLINKED, "federated"):
             graphs.add(PRESETS.get(method, {}).get("topology"))
-    return [{"topology": "regular", **tree} for tree in trees] if len(graphs) > 1 else trees
+    return [
+        {"topology": "regular", **tree} if len(graphs) > 1 and not _draws_partners(tree) else tree
+        for tree in trees
+    ]
+
+
+def _draws_partners(tree: Tree) -> bool:
+    preset = PRESETS.get(str(tree.get("method")).lower(), {})
+    return request.value_at(overlay(preset, tree), "exchange.partners") not in (None, "all")
+
+
+def where_declared(trees: list[Tree], questions: Questions) -> list[Tree]:
+    """A plug-in's own setting goes to the cells whose plug-in has it. One that none has will be refused."""
+    trees = [dict(tree) for tree in trees]
+    for role in ("method", "task"):
+        keys = [declared_keys(role, str(tree.get(role)), questions) for tree in trees]
+        known = {key for declared in keys for key in declared}
+        for tree, declared in zip(trees, keys, strict=True):
+            if isinstance(given := tree.get(f"{role}_settings"), dict):
+                tree[f"{role}_settings"] = {
+                    key: given[key] for key in given if key in declared or key not in known
+                }
+    return trees

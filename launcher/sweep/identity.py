@@ -15,6 +15,7 @@ from protocol.record.folder import RunFolder
 
 MAX_READ = 2 * 2**30  # bytes of one data set
 DIGITS = 8
+_ELSEWHERE = ("method", "task", "from_run")  # settings outside `data` and `model` that may name a file
 
 
 class RunDigest(NamedTuple):
@@ -59,14 +60,15 @@ def setup_digest(spec: RunSpec, owners: Any) -> str:
         tree["data"]["partition"] = hashlib.sha256(owners.astype("<i8").tobytes()).hexdigest()
     for section in ("data", "model"):
         tree[section] = {key: _by_content(value) for key, value in tree[section].items()}
-    return digest(tree)
+    return digest(tree | {key: _by_content(tree[key]) for key in _ELSEWHERE})
 
 
 def _inputs(spec: RunSpec) -> tuple[Any, ...]:
     """The settings that may name a file of which the run keeps no copy."""
     data, model = spec.data, spec.model
     partition = data.partition if plugin_of(data.partition) else ""
-    return data.source, data.folders, data.test, model.name, model.pretrained, partition
+    elsewhere = [value for key in _ELSEWHERE if _file_in(value := getattr(spec, key))]
+    return data.source, data.folders, data.test, model.name, model.pretrained, partition, *elsewhere
 
 
 def _file_in(value: Any) -> tuple[Path, str] | None:

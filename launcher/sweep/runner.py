@@ -34,14 +34,16 @@ def standing(cell: Cell) -> str:
 
 
 class Runner:
-    def __init__(self, cells: Sequence[Cell], jobs: int) -> None:
+    def __init__(self, cells: Sequence[Cell], jobs: int, quiet: bool = False) -> None:
         self._cells = cells
         self._workers = jobs
         self._jobs: dict[str, Job] = {}
         self._snapshots: dict[str, tuple[str, Snapshot]] = {}
         self._starting = threading.RLock()  # so that no job starts unseen by an interruption
         self._began = time.monotonic()
-        self._console = Console(highlight=False, markup=False, soft_wrap=True)
+        self._console = Console(
+            highlight=False, markup=False, soft_wrap=True, quiet=quiet, force_jupyter=False
+        )
         self.stopped = False
         self.outcomes: list[tuple[Cell, dict[str, Any]]] = []
 
@@ -121,9 +123,13 @@ class Runner:
             for key, name in (("accuracy", "test"), ("departed_accuracy", "departed")):
                 if summary[key]:
                     parts.append(f"{name} {summary[key]['mean']:.2f}%")
+            if not summary["accuracy"]:
+                parts += [f"{name} {figure['mean']:.4g}" for name, figure in summary["metrics"].items()][:1]
         if len(self.outcomes) < len(self._cells) and not self.stopped:
             parts.append(self._time_left())
         self._console.print(", ".join(parts))
+        for warning in summary.get("warnings", ()):
+            self._console.print(f"  warning: {warning['text']}")
 
     def _progress(self) -> str:
         head = f"{len(self.outcomes)} of {len(self._cells)} runs done, {self._time_left()}"

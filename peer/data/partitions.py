@@ -1,10 +1,11 @@
 """Who owns which training sample. A rule sees only the labels, and returns one owner for each."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from peer.data.labels import natural
 from peer.plugins import call_function
 from protocol.config.plugin import plugin_of
 from protocol.errors import InputError
@@ -95,10 +96,28 @@ def partition(rule: str, labels: np.ndarray, nodes: int, seed: int) -> np.ndarra
     name, _, parameter = (part.strip() for part in rule.lower().partition(":"))
     if name not in RULES:
         raise InputError(
-            f"unknown partition {rule!r}; use iid, dirichlet:ALPHA, shards:K, unbalanced, "
+            f"unknown partition {rule!r}; use iid, dirichlet:ALPHA, shards:K, unbalanced, groups, "
             "a file of owners or file.py:function"
         )
     return RULES[name](labels, nodes, rng, *_arguments(name, parameter))
+
+
+def group_names(groups: np.ndarray) -> list[str]:
+    return sorted(map(str, np.unique(groups)), key=natural)
+
+
+def by_group(rule: str, groups: np.ndarray | None, nodes: int, names: Sequence[str] | None) -> np.ndarray:
+    """A peer for each group: its namesake, or else the one at its place in the order of the names."""
+    if groups is None:
+        raise InputError(f"--partition {rule}: this data does not say which group each sample belongs to")
+    found = group_names(groups)
+    order = list(names) if names and sorted(names) == sorted(found) else found
+    if len(order) != nodes:
+        raise InputError(
+            f"--partition {rule}: the data has {len(order)} groups, but the run has {nodes} peers"
+        )
+    values, positions = np.unique(groups, return_inverse=True)
+    return np.array([order.index(str(value)) for value in values], np.int64)[positions]
 
 
 def _arguments(name: str, text: str) -> tuple[float, ...]:

@@ -5,14 +5,21 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from peer.runtime.allocator import keep_freed_memory
 from protocol.errors import InputError
+from protocol.record.files import take_lock
 
 T = TypeVar("T")
 
-held_by_host: list[int] = []  # descriptors that children must not keep open
+_held_by_host: list[int] = []  # descriptors that children must not keep open
+
+
+def hold(lock: Path) -> None:
+    """Lock a file for as long as the host lives."""
+    _held_by_host.append(take_lock(lock))
 
 
 def fork(work: Callable[[], int]) -> int:
@@ -22,8 +29,8 @@ def fork(work: Callable[[], int]) -> int:
         return pid
     status = 1
     try:
-        while held_by_host:
-            os.close(held_by_host.pop())
+        while _held_by_host:
+            os.close(_held_by_host.pop())
         keep_freed_memory()
         status = work()
     except BaseException:

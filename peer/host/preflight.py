@@ -9,12 +9,18 @@ import torch
 from torch import nn
 
 from peer.host import devices
+from peer.host.inheritance import take_model
 from peer.host.shards import Shard
+from peer.host.trial import rehearse
 from peer.learning import models
 from peer.learning.flat import FlatModel, state_arrays
 from peer.learning.pretrained import load_pretrained
-from peer.runtime.store import write_tensors
-from protocol.config.spec import RunSpec, Sizes
+from peer.plugins import blamed_on
+from peer.runtime.formats import write_tensors
+from peer.tasks.registry import build_model, make_task
+from peer.tasks.task import Task
+from protocol.config.sizes import Sizes
+from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.exchange.gossip import MAX_IN_FLIGHT, MAX_INBOX
 from protocol.record.folder import RunFolder
@@ -30,50 +36,61 @@ def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int])
     slices = devices.find_slices(spec.device, cards, os.environ.get("CUDA_VISIBLE_DEVICES"), listing)
     torch.set_num_threads(1)
     torch.default_generator.manual_seed(spec.seed)
-    module = models.build(spec.model.name, shard.shape, len(shard.classes))
+    task = make_task(spec, shard.schema)
+    module = build_model(task)
     if not run.initial.exists():
-        if spec.model.pretrained:
-            load_pretrained(module, spec.model.name, spec.model.pretrained)
-        if spec.model.freeze:  # a lone linear layer needs no random start, and would keep its noise for long
-            for parameter in models.head(module).parameters():
-                nn.init.zeros_(parameter)
-        write_tensors(run.initial, state_arrays(module))
-    if spec.synthetic.use == "anchors":
-        models.head(module)
+        _initialize(spec, task, module)
+        write_tensors(run.initial, state_arrays(module), schema=shard.schema.model_dump_json())
     model = FlatModel(spec.model, module, "cpu")
-    sizes = Sizes(shape=shard.shape, classes=shard.classes, values=len(model.values))
-    if sizes.model_bytes(spec) > spec.network.max_message and spec.edges:
-        raise InputError(
-            f"the model takes {sizes.model_bytes(spec):,} bytes on the wire, above the message limit of "
-            f"{spec.network.max_message:,}; raise network.max_message, or set model.wire=float16"
-        )
     if spec.train.batch_size == 1 and any(
         isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.training for layer in module.modules()
     ):
         raise InputError(
             f"{spec.model.name} uses batch normalization, which needs a --batch-size of 2 or more"
         )
-    _check_memory(spec, model, sizes, nodes, "cuda" if slices else "cpu")
+    with blamed_on(spec.method, spec.task, spec.model.name):
+        shared = rehearse(spec, task, model, shard.train)
+        sizes = Sizes(**dict(shard.schema), values=len(model.values), shared=shared, sets=task.set_format())
+    if (largest := sizes.payload_bytes(spec, with_model=True)) > spec.network.max_message and spec.edges:
+        raise InputError(
+            f"the model takes {largest:,} bytes on the wire, above the message limit of "
+            f"{spec.network.max_message:,}; raise network.max_message, or set model.wire=float16"
+        )
+    _check_memory(spec, task, model, sizes, nodes, "cuda" if slices else "cpu")
     return sizes, slices
 
 
-def _check_memory(spec: RunSpec, model: FlatModel, sizes: Sizes, nodes: Sequence[int], device: str) -> None:
+def _initialize(spec: RunSpec, task: Task, module: nn.Module) -> None:
+    if spec.from_run:
+        take_model(spec, task.schema, module)
+        return
+    if spec.model.pretrained:
+        load_pretrained(module, spec.model.name, spec.model.pretrained)
+    if spec.model.freeze:  # a lone linear layer needs no random start, and would keep its noise for long
+        for parameter in models.head(module).parameters():
+            nn.init.zeros_(parameter)
+
+
+def _check_memory(
+    spec: RunSpec, task: Task, model: FlatModel, sizes: Sizes, nodes: Sequence[int], device: str
+) -> None:
     computing = 0
     if device == "cpu":
         copies = 4 + sum(map(bool, (spec.train.averaging, spec.train.drift, spec.train.prox)))
+        copies += 2 if spec.train.optimizer != "sgd" else bool(spec.train.momentum)
         stored = sum(tensor.nbytes for tensor in model.module.state_dict().values())
         batch = spec.train.batch_size + spec.synthetic.batch_size * (spec.synthetic.use != "off")
-        computing = stored + (copies - 1) * model.values.nbytes + batch * _activation_bytes(model, sizes)
+        computing = stored + (copies - 1) * model.values.nbytes + batch * _activation_bytes(task, model)
     need = 0
     for node in nodes:
-        degree = len(spec.neighbours[node])
+        degree = min(len(spec.neighbours[node]), spec.exchange.most_partners)
         if spec.exchange.strategy == "gossip":
             travelling = min(degree, MAX_INBOX) + 2 * min(degree, MAX_IN_FLIGHT)
         else:
             travelling = 2 * bool(degree) + degree * (
                 2 + bool(spec.train.drift) + bool(spec.exchange.momentum)
             )
-        need += PROCESS_BYTES[device] + computing + travelling * sizes.model_bytes(spec)
+        need += PROCESS_BYTES[device] + computing + travelling * sizes.payload_bytes(spec)
     if need > (available := _available_memory()):
         raise InputError(
             f"{len(nodes)} peers with {spec.model.name} would need about {need / GIB:.1f} GiB of memory, and "
@@ -82,14 +99,14 @@ def _check_memory(spec: RunSpec, model: FlatModel, sizes: Sizes, nodes: Sequence
         )
 
 
-def _activation_bytes(model: FlatModel, sizes: Sizes) -> int:
+def _activation_bytes(task: Task, model: FlatModel) -> int:
     """What one sample's forward pass produces."""
     outputs: list[int] = []
     for layer in model.module.modules():
         if not next(layer.children(), None):
             layer.register_forward_hook(lambda _, __, output: outputs.append(getattr(output, "nbytes", 0)))
     with torch.no_grad():
-        model.module.eval()(model.inputs(torch.zeros(2, *sizes.shape)))
+        model.module.eval()(task.inputs(models.blank_batch(task.schema)))
     return sum(outputs) // 2
 
 

@@ -5,19 +5,21 @@ This is the experimenter's measure, taken by processes of its own. No peer ever 
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import safetensors.torch
 
 from peer.data.records import Samples
 from peer.host.devices import Placement, cores
 from peer.host.forking import ChildCall
 from peer.learning.evaluation import evaluate
 from peer.runtime.context import Context
+from peer.runtime.formats import read_tensors
 from peer.runtime.store import Store
 from protocol.config.spec import RunSpec
+from protocol.record import events as e
 from protocol.record.files import wait_until_unlocked, write_atomically
 from protocol.record.folder import RunFolder
 from protocol.record.history import GONE
@@ -33,49 +35,46 @@ def conclude(spec: RunSpec, run: RunFolder, contexts: Mapping[int, Context]) -> 
     summary = summarize(spec, histories)
     survivors = [peer["id"] for peer in summary["peers"] if peer["state"] == "finished"]
     leavers = [peer["id"] for peer in summary["peers"] if peer["state"] in GONE]
-    samples = sum(len(contexts[node].shard.train.labels) for node in leavers if contexts)
-    if survivors and samples and not spec.data.folders and summary["state"] != "interrupted":
-        began = time.monotonic()
-        accuracies = _score(contexts, survivors, leavers)
+    shards = [contexts[node].shard.train for node in leavers if contexts]
+    if survivors and any(shards) and not spec.data.folders and summary["state"] != "interrupted":
+        began, samples = time.monotonic(), Samples.joined(shards)
+        if spec.evaluation.samples:
+            samples = samples.take(
+                np.random.default_rng(0).permutation(len(samples))[: spec.evaluation.samples]
+            )
+        scores = _score(contexts[survivors[0]], survivors, samples)
         seconds = round(time.monotonic() - began, 3)
-        scored = min(samples, spec.evaluation.samples or samples)
-        for node, accuracy in accuracies.items():
+        for node, metrics in scores.items():
+            accuracy = metrics.get("accuracy")
+            event = e.Departed(
+                accuracy=accuracy, metrics=metrics, leavers=leavers, samples=len(samples), seconds=seconds
+            )
             stores[node].open()
-            stores[node].log("departed", accuracy=accuracy, leavers=leavers, samples=scored, seconds=seconds)
-            histories[node] = stores[node].history()
+            stores[node].log(event)
+            histories[node].add(event)
         summary = summarize(spec, histories)
-    write_atomically(run.summary, json.dumps(summary, indent=2).encode() + b"\n")
+    write_atomically(run.summary, json.dumps(summary, indent=2) + "\n")
     return EXIT_STATUS[summary["state"]]
 
 
-def _score(
-    contexts: Mapping[int, Context], survivors: Sequence[int], leavers: Sequence[int]
-) -> dict[int, float]:
-    first = contexts[survivors[0]]
-    shards = [contexts[node].shard.train for node in leavers]
-    images = np.concatenate([shard.inputs for shard in shards])
-    labels = np.concatenate([shard.labels for shard in shards])
-    if first.spec.evaluation.samples:
-        chosen = np.random.default_rng(0).permutation(len(labels))[: first.spec.evaluation.samples]
-        images, labels = images[chosen], labels[chosen]
-    scorers = 1 if first.placement.slice else min(cores(), len(survivors))
-    scorer = Context(
-        first.spec, first.sizes, first.run, first.me, first.shard, Placement(first.placement.slice)
-    )
-    parts = zip(np.array_split(images, scorers), np.array_split(labels, scorers), strict=True)
-    calls: list[Callable[[], list[float]]] = [
-        partial(_count_right, scorer, survivors, Samples(*part)) for part in parts if len(part[1])
+def _score(context: Context, survivors: Sequence[int], samples: Samples) -> dict[int, e.Scores]:
+    scorers = 1 if context.placement.slice else min(cores(), len(survivors))
+    context = replace(context, placement=Placement(context.placement.slice, threads=cores() // scorers))
+    calls = [
+        ChildCall(
+            partial(_score_each, context, survivors[turn::scorers], samples),
+            "scoring on the departed members' data",
+        )
+        for turn in range(scorers)
     ]
-    errands = [ChildCall(call, "scoring on the departed members' data") for call in calls]
-    right = np.sum([errand.result() for errand in errands], axis=0).round()
-    return dict(zip(survivors, (100 * right / len(labels)).tolist(), strict=True))
+    return {node: scores for call in calls for node, scores in call.result().items()}
 
 
-def _count_right(context: Context, survivors: Sequence[int], split: Samples) -> list[float]:
-    model = context.load_model(str(context.run.initial))
-    counts = []
-    for node in survivors:
-        model.module.load_state_dict(safetensors.torch.load_file(context.run.peer(node).model))
-        scores = evaluate(model, split, len(context.sizes.classes), None)
-        counts.append(scores["accuracy"] / 100 * len(split.labels))
-    return counts
+def _score_each(context: Context, nodes: Sequence[int], samples: Samples) -> dict[int, e.Scores]:
+    task, model = context.load_model()
+    scores = {}
+    for node in nodes:
+        model.load_state_dict(read_tensors(context.run.peer(node).model)[0])
+        scores[node] = evaluate(model, task, samples)
+        scores[node].pop("class_recall", None)
+    return scores

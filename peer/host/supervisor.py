@@ -11,6 +11,7 @@ from peer.host.forking import fork
 from peer.runtime.context import Context
 from peer.runtime.loop import LifeStart, Loop
 from peer.runtime.store import Store
+from protocol.record import events as e
 from protocol.record.resume import is_over, resume_rounds
 
 MAX_FUTILE_RESTARTS = 10  # in a row, each of which got no further than the one before
@@ -123,7 +124,7 @@ class PeerSupervisor:
         if self._restarts.pop(node, None) is not None:  # it was to come back, and will on a resume
             with contextlib.suppress(OSError):
                 store.open()
-                store.log("end", state="interrupted", round=store.history().round, reason=None)
+                store.log(e.End(state="interrupted", round=store.history().round, reason=None))
 
     def _end_frozen(self) -> None:
         """A peer that stays frozen after the others have ended would keep the run open for ever."""

@@ -1,59 +1,71 @@
-"""Which samples a step trains on, and how they are shifted, scaled and flipped.
+"""Which samples a step trains on.
 
 All chance lies in `draw`, on the host. `load` is the same tensor operations at every step, so that it can
 be part of a CUDA graph.
 """
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from peer.data.records import Samples
 
 
-@dataclass(frozen=True)
-class Jitter:
-    shift: float = 0  # of the image's side; in whole pixels, which keeps an image sharp, unless it is scaled
-    scale: float = 0
-    flip: bool = False
+class Batch(NamedTuple):
+    """One step's samples: real ones first, then any synthetic ones."""
+
+    inputs: Any  # as the model takes them
+    labels: Tensor
+    real: int
+
+    @property
+    def synthetic(self) -> int:
+        return len(self.labels) - self.real
+
+
+class Augmentation:
+    """Random changes to training samples. As it stands, it changes nothing."""
+
+    width = 0  # how many numbers `draw` gives for each sample
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        return np.zeros((count, self.width))
+
+    def apply(self, inputs: Tensor, drawn: Tensor) -> Tensor:
+        """`inputs` are as stored, and `drawn` has each one's row from `draw`."""
+        return inputs
 
 
 class Stream:
     """Batches of one size, from one pool of samples that stays on the device."""
 
-    def __init__(self, pool: Samples, size: int, jitter: Jitter, device: str, by_class: bool = False) -> None:
+    def __init__(
+        self, pool: Samples, size: int, augmentation: Augmentation, device: str, by_class: bool = False
+    ) -> None:
+        """With `by_class`, every class is drawn equally often. Otherwise it passes over the pool in turns."""
         self.samples = len(pool.labels)
         # A lone sample is taken twice, since batch normalization needs two.
         self.size = min(size, max(2, self.samples)) if self.samples else 0
         self.order = np.empty(0, np.int64)  # what is left of the current pass
-        self._images = torch.from_numpy(pool.inputs).to(device)
+        self._inputs = torch.from_numpy(pool.inputs).to(device)
         self._labels = torch.from_numpy(pool.labels).to(device)
-        self._jitter = jitter
+        self._augmentation = augmentation
         self._chances = None
         if by_class and self.samples:
             weights = 1 / np.bincount(pool.labels)[pool.labels]
             self._chances = np.cumsum(weights / weights.sum())
+        # The step that is due: for each sample, its index and what the augmentation drew.
+        self.plan = torch.zeros(self.size, 1 + augmentation.width, device=device)
 
     def draw(self, steps: int, random: np.random.Generator) -> np.ndarray:
-        """For each step and sample: its index, and the 2 x 3 matrix that warps it."""
+        """A `plan` for each step."""
         count = steps * self.size
-        plan = np.zeros((count, 7), np.float32)
-        plan[:, 0] = self._indices(count, random)
-        jitter = self._jitter
-        if jitter != Jitter():
-            sides = np.array(self._images.shape[:1:-1])
-            reach = np.round(jitter.shift * sides).astype(int)
-            zoom = 1 + jitter.scale * random.uniform(-1, 1, count)
-            plan[:, 1] = zoom * (random.choice((-1, 1), count) if jitter.flip else 1)
-            plan[:, 5] = zoom
-            if jitter.scale:
-                plan[:, 3::3] = random.uniform(-2, 2, (count, 2)) * jitter.shift
-            else:
-                plan[:, 3::3] = random.integers(-reach, reach + 1, (count, 2)) * 2 / sides
-        return plan.reshape(steps, self.size, 7)
+        plans = np.zeros((count, self.plan.shape[1]), np.float32)
+        plans[:, 0] = self._indices(count, random)
+        plans[:, 1:] = self._augmentation.draw(count, random)
+        return plans.reshape(steps, *self.plan.shape)
 
     def _indices(self, count: int, random: np.random.Generator) -> np.ndarray:
         if self._chances is not None:
@@ -66,11 +78,8 @@ class Stream:
         taken, self.order = self.order[:count], self.order[count:]
         return taken
 
-    def load(self, plan: Tensor) -> tuple[Tensor, Tensor]:
-        """One step's images, in grey levels, and labels."""
-        index = plan[:, 0].long()
-        images = self._images.index_select(0, index).float()
-        if self._jitter != Jitter():
-            grid = functional.affine_grid(plan[:, 1:].view(-1, 2, 3), list(images.shape), align_corners=False)
-            images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-        return images, self._labels.index_select(0, index)
+    def load(self) -> tuple[Tensor, Tensor]:
+        """The augmented inputs and the labels of `plan`."""
+        index = self.plan[:, 0].long()
+        inputs = self._augmentation.apply(self._inputs.index_select(0, index), self.plan[:, 1:])
+        return inputs, self._labels.index_select(0, index)

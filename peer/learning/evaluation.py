@@ -5,35 +5,38 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
+from torch import Tensor, nn
 
 from peer.data.records import Samples
 from peer.learning.flat import FlatModel
-from peer.tasks import metrics
+from peer.learning.models import main_output
+from peer.tasks.task import Task
 
-# Pixels a batch. On the CPU, small batches keep the activations in the cache.
-BATCH_PIXELS = {"cpu": 32 * 32 * 32, "cuda": 1000 * 32 * 32}
 SKETCH_LENGTH = 256
 
 
-def evaluate(model: FlatModel, split: Samples, classes: int, limit: int | None) -> dict[str, Any]:
-    device = model.values.device
-    images, labels = torch.from_numpy(split.inputs[:limit]), split.labels[:limit]
-    size = max(4, BATCH_PIXELS[device.type] // math.prod(images.shape[2:]))
-    model.module.eval()
+def outputs_of(module: nn.Module, task: Task, inputs: np.ndarray, device: str) -> Tensor:
+    """What a module in evaluation mode gives for stored inputs, on the CPU."""
     with torch.inference_mode():
-        logits = torch.cat(
-            [model.module(model.inputs(batch.to(device))) for batch in images.split(size)]
-        ).cpu()
+        batches = torch.from_numpy(inputs).split(task.evaluation_batch(device))
+        return torch.cat([main_output(module(task.inputs(batch.to(device)))) for batch in batches]).cpu()
+
+
+def evaluate(model: FlatModel, task: Task, samples: Samples) -> dict[str, Any]:
+    """The task's metrics, and the mean `loss`. A number that is not finite becomes None."""
+    model.module.eval()
+    outputs, labels = (
+        outputs_of(model.module, task, samples.inputs, model.device),
+        torch.from_numpy(samples.labels),
+    )
     model.train()
-    loss = functional.cross_entropy(logits, torch.from_numpy(labels)).item()
-    pairs = labels * classes + logits.argmax(dim=1).numpy()
-    confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
-    return {
-        "samples": len(labels),
-        "loss": loss if math.isfinite(loss) else None,
-        **metrics.scores(confusion),
-    }
+    with torch.inference_mode():
+        scores = {**task.metrics(outputs, labels), "loss": task.losses(outputs, labels).mean()}
+    return {name: score if name == "class_recall" else _finite(score) for name, score in scores.items()}
+
+
+def _finite(score: Any) -> float | None:
+    return float(score) if score is not None and math.isfinite(score) else None
 
 
 def sketch(model: FlatModel) -> list[float]:

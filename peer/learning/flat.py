@@ -1,14 +1,14 @@
 """A model whose shared numbers all lie in one flat buffer, so that mixing and updates are single calls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from peer.learning import models
-from protocol.config.plugin import plugin_of
-from protocol.config.settings import Model
+from protocol.config.settings import ModelSettings
 
 ALIGNMENT = 4  # numbers; cuDNN fails on a tensor that does not start at a multiple of 16 bytes
 
@@ -24,17 +24,16 @@ def _spans(tensors: Sequence[Tensor]) -> list[slice]:
 class FlatModel:
     """`values` holds the trained parameters, and then the running statistics. Frozen tensors are left out."""
 
-    def __init__(self, settings: Model, module: nn.Module, device: str) -> None:
-        # Users' models often call `view` on activations, which needs the default layout.
-        self.built_in = not plugin_of(settings.name)
-        self.layout = torch.channels_last if self.built_in else torch.contiguous_format
+    def __init__(self, settings: ModelSettings, module: nn.Module, device: str) -> None:
+        self.device = device
+        self._channels_last = models.layout_of(settings.name) == torch.channels_last
         self.module = module.to(device)
         self._trained = models.head(module) if settings.freeze else module
         if settings.freeze:
             module.requires_grad_(False)
             self._trained.requires_grad_(True)
-        if self.built_in:
-            module.to(memory_format=self.layout)
+        if self._channels_last:
+            module.to(memory_format=torch.channels_last)
         self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         stored = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
         buffers = [buffer for buffer in self._trained.buffers() if id(buffer) in stored]
@@ -54,7 +53,7 @@ class FlatModel:
         views = []
         for tensor, span in zip(tensors, self._spans, strict=False):
             piece = flat[span]
-            if tensor.dim() == 4 and self.built_in:
+            if tensor.dim() == 4 and self._channels_last:
                 out, into, height, width = tensor.shape
                 views.append(piece.view(out, height, width, into).permute(0, 3, 1, 2))
             else:
@@ -66,13 +65,22 @@ class FlatModel:
         self.module.eval()
         self._trained.train()
 
-    def inputs(self, images: Tensor) -> Tensor:
-        """Grey levels as the model takes them, in [-1, 1]."""
-        return images.to(torch.float32, memory_format=self.layout, copy=True).div_(127.5).sub_(1)
+    def __call__(self, inputs: Any) -> Tensor:
+        return models.main_output(self.module(inputs))
 
-    def backward(self, loss: Tensor) -> None:
-        found = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
-        torch._foreach_copy_(self.gradients, found)
+    def backward(self, loss: Tensor | None) -> None:
+        """Write the loss's gradient to `gradient`, of which each parameter's `grad` is a view."""
+        if self.parameters[0].grad is None:  # at first, and after an optimizer's `zero_grad`
+            for parameter, view in zip(self.parameters, self.gradients, strict=True):
+                parameter.grad = view
+        if loss is None:
+            self.gradient.zero_()
+        else:
+            found = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
+            torch._foreach_copy_(self.gradients, found)
+
+    def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
     def state_dict(self) -> dict[str, np.ndarray]:
         return state_arrays(self.module)

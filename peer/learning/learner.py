@@ -1,191 +1,186 @@
-"""One peer's model, data and optimizer: it trains, and mixes with other models."""
+"""The training loop. It feeds one peer's method its batches and its neighbours' tensors."""
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from peer.data.records import Samples
-from peer.learning.batches import Jitter, Stream
+from peer.learning.attributes import Arrays, SavedAttributes
+from peer.learning.batches import Batch, Stream
 from peer.learning.cuda_graph import captured
 from peer.learning.flat import FlatModel
-from peer.learning.objectives import Objective
-from peer.learning.optimizer import Optimizer, Pull
-from protocol.config.settings import Settings
+from peer.learning.schedule import optimizer_for, rate_at
+from peer.learning.transfer import download, upload
+from peer.methods.method import Method, Peer, Received, Round
+from peer.tasks.task import Task
+from protocol.config.sizes import MODEL
 
 STEPS_A_DRAW = 1024
 
 
-class Other(Protocol):
-    """Another peer's model, and what it counts for."""
+class Arrival(NamedTuple):
+    """One neighbour's tensors, still on the host."""
 
-    @property
-    def peer(self) -> int: ...
-    @property
-    def weight(self) -> float: ...
-    @property
-    def payload(self) -> Any: ...
-    @property
-    def restart(self) -> bool: ...
+    peer: int
+    weight: float
+    arrays: Mapping[str, np.ndarray]
+    samples: int = 0
+    restart: bool = False  # the link's two ends disagree on its past
+
+
+def seed_libraries(seed: int) -> None:
+    """Users' code draws from these generators. Seeded in each round, they need no place in a checkpoint."""
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
 
 
 class Learner:
-    def __init__(self, settings: Settings, me: int, model: FlatModel, shard: Samples, classes: int) -> None:
+    def __init__(self, method: type[Method], task: Task, model: FlatModel, me: int, shard: Samples) -> None:
         self.model = model
-        self._settings = settings
-        self._me = me
+        self._task = task
+        self._settings = settings = task.run
         self._shard = shard
-        self._device = model.values.device.type
         self._random = np.random.default_rng([settings.seed, me])
-        self._objective = Objective(settings, model.module, classes, self._device)
-        self._optimizer = Optimizer(settings, model)
+        self._metrics: dict[str, list[float | Tensor]] = defaultdict(list)
+        seed_libraries(settings.seed * 2**16 + me)
+        self.method = method(Peer(me, settings, task, model, len(shard), self._note_metric))
+        if self.method.optimizer is None and "train.momentum" not in method.handles:
+            self.method.optimizer = optimizer_for(settings.train, self.method.iterate, model.gradient)
+        unsaved = {name for base in method.__mro__ for name in vars(base).get("unsaved", ())}
+        self._attributes = SavedAttributes(self.method, unsaved, model.values)
         self._sets: dict[int, Samples] = {}
-        self._counts = {me: np.bincount(shard.labels, minlength=classes)}
-        self._gone: Collection[int] | None = None
-        self._streams: list[Stream] = []
-        self._order = np.empty(0, np.int64)
+        self._counts = {me: task.counts(shard.labels)}
+        self._gone: Collection[int] | None = None  # as the method last heard it
+        self._streams: list[Stream] = []  # the real samples, then any replayed ones
+        self._restored_order = np.empty(0, np.int64)
         self._run_step: Callable[[], None] | None = None
-        self._loss = torch.zeros((), device=self._device)
-        self._steps = 0
-        self._sent = model.values
-        self._wire = getattr(torch, settings.model.wire)
+        self._loss = torch.zeros((), device=model.device)
 
-    def add_set(self, origin: int, images: Samples, counts: Sequence[int]) -> None:
-        self._sets[origin] = images
+    def add_set(self, origin: int, samples: Samples, counts: Sequence[int]) -> None:
+        self._sets[origin] = samples
         self._counts[origin] = np.array(counts)
         self._gone = self._run_step = None
 
-    def _prepare(self) -> Callable[[], None]:
-        """Lay out the batches for the sets in hand."""
-        train, synthetic = self._settings.train, self._settings.synthetic
-        flip = self._shard.inputs.shape[1] == 3 if train.flip is None else train.flip
-        sets = dict(sorted(self._sets.items()))
-        own = self._shard
-        if synthetic.use == "merge":
-            own = _joined([own, *(held for origin, held in sets.items() if origin != self._me)])
-        elif synthetic.use == "only":
-            own = sets[self._me]
-        first = Stream(own, train.batch_size, Jitter(train.shift, 0, flip), self._device)
-        order = self._streams[0].order if self._streams else self._order
-        first.order = order[order < first.samples]
-        self._streams = [first]
-        if synthetic.use in ("anchors", "replay") and sets:
-            jitter = Jitter(synthetic.shift, synthetic.scale, flip)
-            pool = _joined(list(sets.values()))
-            self._streams.append(Stream(pool, synthetic.batch_size, jitter, self._device, by_class=True))
-        self._plan = torch.zeros(sum(stream.size for stream in self._streams), 7, device=self._device)
-        if self._device == "cuda" and self._settings.cuda_graphs and self.model.built_in:
-            return captured(
-                self._step, [self.model.values, self._optimizer.iterate, self._loss, *self.model.counters]
-            )
-        return self._step
+    def forget_link(self, peer: int) -> None:
+        self.method.links.pop(peer, None)
 
-    def train(self, round: int, steps: int, partners: Sequence[int], gone: Collection[int]) -> None:
-        self._steps = steps
-        if not steps:
-            return
+    def train(self, round: int, steps: int, neighbours: Sequence[int], gone: Collection[int]) -> None:
         if gone != self._gone:
             self._gone = gone
-            self._objective.set_members(self._me, self._counts, gone)
-        self._objective.set_progress((round + 1) / self._settings.train.rounds)
-        self._optimizer.begin(round, steps, partners)
-        self._run_step = self._run_step or self._prepare()
-        # Dropout in a user's model draws from torch's generator, which thus needs no saving.
-        if not self.model.built_in:
-            torch.manual_seed(int(self._random.integers(2**62)))
+            self.method.members_changed(self._counts, gone)
+        if self._settings.plugins:
+            seed_libraries(int(self._random.integers(2**62)))
+        self.method.enter(Round(round, steps, rate_at(self._settings.train, round), neighbours))
         self._loss.zero_()
+        if steps and not self._run_step:
+            self._run_step = self._prepare_step()
         for done in range(0, steps, STEPS_A_DRAW):
             count = min(STEPS_A_DRAW, steps - done)
-            plans = np.concatenate([stream.draw(count, self._random) for stream in self._streams], axis=1)
-            for plan in self._upload(plans):
-                self._plan.copy_(plan)
+            plans = [upload(stream.draw(count, self._random), self.model.device) for stream in self._streams]
+            for step in range(count):
+                for stream, planned in zip(self._streams, plans, strict=True):
+                    stream.plan.copy_(planned[step])
+                assert self._run_step
                 self._run_step()
 
+    def _prepare_step(self) -> Callable[[], None]:
+        """Lay out the batches for the sets in hand."""
+        settings, task, device = self._settings, self._task, self.model.device
+        sets = dict(sorted(self._sets.items()))
+        pool = self.method.training_samples(self._shard, sets)
+        real = Stream(pool, settings.train.batch_size, task.augmentation(synthetic=False), device)
+        real.order = self._order[self._order < real.samples]
+        self._streams = [real]
+        if (replayed := self.method.replayed_samples(sets)) is not None:
+            size, augmentation = settings.synthetic.batch_size, task.augmentation(synthetic=True)
+            self._streams.append(Stream(replayed, size, augmentation, device, by_class=bool(task.classes)))
+        recordable = not settings.plugins and self.method.optimizer is None
+        if device == "cuda" and settings.cuda_graphs and recordable:
+            state = [value for value in vars(self.method).values() if isinstance(value, Tensor)]
+            return captured(self._step, [self.model.values, self._loss, *self.model.counters, *state])
+        return self._step
+
+    @property
+    def _order(self) -> np.ndarray:
+        return self._streams[0].order if self._streams else self._restored_order
+
     def _step(self) -> None:
-        if len(self._plan):
-            plans = self._plan.split([stream.size for stream in self._streams])
-            loaded = [
-                stream.load(plan) for stream, plan in zip(self._streams, plans, strict=True) if len(plan)
-            ]
-            images, labels = (torch.cat(parts) for parts in zip(*loaded, strict=True))
-            loss = self._objective(self.model.inputs(images), labels, real=self._streams[0].size)
-            self.model.backward(loss)
+        batch = None
+        if loaded := [stream.load() for stream in self._streams if stream.size]:
+            inputs, labels = (torch.cat(parts) for parts in zip(*loaded, strict=True))
+            batch = Batch(self._task.inputs(inputs), labels, real=self._streams[0].size)
+        if (loss := self.method.train_step(batch)) is not None:
             self._loss.add_(loss.detach())
-        else:
-            self.model.gradient.zero_()
-        self._optimizer.step()
 
-    def outcome(self, share: bool = True) -> tuple[float | None, memoryview | None]:
-        """The mean loss of the last steps, if any had samples, and a copy of the model as it travels."""
+    def outcome(self, share: bool = True) -> tuple[float | None, Arrays]:
+        """The mean loss of the round's steps, if any had samples, and copies of what the method shares."""
+        shared = (
+            {name: self._for_wire(tensor) for name, tensor in self.method.share().items()} if share else {}
+        )
+        total, *copies = download([self._loss, *shared.values()], self.model.device)
         if share:
-            self._sent = torch.cat([self._optimizer.iterate, self.model.statistics]).to(self._wire)
-        total, *copies = self._download([self._loss, self._sent] if share else [self._loss])
-        if not np.isfinite(total):
-            raise FloatingPointError(f"the loss became {str(total).replace('nan', 'NaN')}; try a lower --lr")
-        if share and not np.isfinite(copies[0]).all():
-            raise FloatingPointError(
-                f"the model became non-finite as {self._settings.model.wire}; lower --lr"
-            )
-        loss = float(total) / self._steps if self._steps and len(self._plan) else None
-        return loss, copies[0].data.cast("B") if share else None
+            # Where mixing does not follow each send, gaps are to the model as it is by then.
+            in_step = self._settings.exchange.strategy == "rounds"
+            self.method.sent = shared if in_step else shared | {MODEL: self.model.values}
+        steps = self.method.round.steps if any(stream.size for stream in self._streams) else 0
+        return float(total) / steps if steps else None, dict(zip(shared, copies, strict=True))
 
-    def _download(self, tensors: list[Tensor]) -> list[np.ndarray]:
-        """Peers take turns on a shared GPU, so wait for it once only, and asleep."""
-        tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
-        if self._device == "cuda":
-            done = torch.cuda.Event(blocking=True)
-            done.record()
-            done.synchronize()
-        return [tensor.numpy() for tensor in tensors]
+    def whole_model(self) -> np.ndarray:
+        """For a neighbour that catches up, where the method itself shares less."""
+        return download([self._for_wire(self.model.values)], self.model.device)[0]
 
-    def mix(self, others: Sequence[Other]) -> None:
-        """Move towards each of the others by its weight. They are summed in the order given.
+    def _for_wire(self, tensor: Tensor) -> Tensor:
+        dtype = getattr(torch, self._settings.model.wire) if tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().to(dtype, copy=True)
 
-        In synchronous rounds the gaps are to the model as it was shared, so both ends' moves cancel.
-        """
-        own = self._sent if self._settings.exchange.strategy == "rounds" else self.model.values
-        pulls = (Pull(o.peer, o.weight, self._received(o.payload).sub_(own), o.restart) for o in others)
-        self._optimizer.mix(pulls, sum(other.weight for other in others))
+    def mix(self, arrivals: Sequence[Arrival]) -> None:
+        for arrival in arrivals:
+            if arrival.restart:
+                self.forget_link(arrival.peer)
+        self.method.mix([self._received(arrival) for arrival in arrivals])
 
-    def become(self, others: Sequence[Other]) -> None:
-        """Replace the model by the others' weighted sum."""
-        self.model.values.zero_()
-        for other in others:
-            self.model.values.add_(self._received(other.payload), alpha=other.weight)
-        self._optimizer.iterate.copy_(self.model.weights)
+    def adopt(self, arrivals: Sequence[Arrival]) -> None:
+        self.method.adopt([self._received(arrival) for arrival in arrivals])
 
-    def _received(self, payload: Any) -> Tensor:
-        return self._upload(np.frombuffer(payload, self._settings.model.wire)).float()
+    def _received(self, arrival: Arrival) -> Received:
+        return Received(arrival.peer, arrival.weight, arrival.samples, partial(self._read, arrival.arrays))
 
-    def _upload(self, array: np.ndarray) -> Tensor:
-        """A copy on the device, by way of pinned memory."""
-        dtype = getattr(torch, array.dtype.name)
-        staged = torch.empty(array.shape, dtype=dtype, pin_memory=self._device == "cuda")
-        staged.numpy()[...] = array
-        return staged.to(self._device, non_blocking=True)
+    def _read(self, arrays: Mapping[str, np.ndarray], name: str) -> Tensor:
+        tensor = upload(arrays[name], self.model.device)
+        return tensor.float() if tensor.is_floating_point() else tensor
 
-    def snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """All that the rest of the run depends on, but for the sets: as arrays, and as plain data."""
+    def _note_metric(self, name: str, value: float | Tensor) -> None:
+        self._metrics[name].append(value.detach().clone() if isinstance(value, Tensor) else value)
+
+    def take_metrics(self) -> dict[str, float | None]:
+        """The means of what the method has logged since the last call."""
+        means = {name: sum(map(float, values)) / len(values) for name, values in self._metrics.items()}
+        self._metrics.clear()
+        return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
+
+    def state_dict(self) -> tuple[Arrays, dict[str, Any]]:
+        """All that the rest of the run depends on, but for the sets: as arrays, and as JSON."""
         arrays = {f"model.{name}": array for name, array in self.model.state_dict().items()}
-        arrays |= {f"optimizer.{name}": term.cpu().numpy() for name, term in self._optimizer.terms.items()}
-        arrays["order"] = self._streams[0].order if self._streams else self._order
-        return arrays, {"random": self._random.bit_generator.state, "mixed_in": self._optimizer.mixed_in}
+        arrays["order"] = self._order
+        method = self._attributes.state_dict(arrays)
+        return arrays, {"random": self._random.bit_generator.state, "method": method}
 
-    def restore(self, arrays: dict[str, np.ndarray], state: dict[str, Any]) -> None:
-        def section(prefix: str) -> dict[str, Tensor]:
-            return {
-                name.removeprefix(prefix): torch.tensor(array, device=self._device)
+    def load_state_dict(self, arrays: Arrays, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(
+            {
+                name.removeprefix("model."): array
                 for name, array in arrays.items()
-                if name.startswith(prefix)
+                if name.startswith("model.")
             }
-
-        self.model.module.load_state_dict(section("model."))
-        self._optimizer.restore(section("optimizer."), state["mixed_in"])
-        self._order = arrays["order"]
+        )
+        self._attributes.load_state_dict(state["method"], arrays)
+        self._restored_order = arrays["order"]
         self._random.bit_generator.state = state["random"]
-
-
-def _joined(splits: Sequence[Samples]) -> Samples:
-    return Samples(np.concatenate([s.inputs for s in splits]), np.concatenate([s.labels for s in splits]))

@@ -1,19 +1,22 @@
-"""The classifiers. Each takes floats in [-1, 1], N x C x H x W, and returns one logit for each class."""
+"""The built-in models, and what is asked of any model. Each gives one number for each class or target."""
 
+import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 
-from peer.plugins import blamed_on, call_function
-from protocol.config.plugin import plugin_of
+from peer.plugins import blamed_on
+from protocol.config.sizes import Schema
 from protocol.errors import InputError
 
 Shape = tuple[int, ...]
 
 TORCHVISION_NAMES = {"resnet18": "resnet18", "shufflenetv2": "shufflenet_v2_x1_0"}
+MLP_WIDTH = 128
 _HEAD_NAME = "_remnant_head"
 
 
@@ -56,6 +59,16 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
     return nn.Sequential(layers)
 
 
+def linear(shape: Shape, outputs: int) -> nn.Module:
+    return nn.Sequential(OrderedDict(flatten=nn.Flatten(), fc=nn.Linear(math.prod(shape), outputs)))
+
+
+def mlp(shape: Shape, outputs: int) -> nn.Module:
+    """One hidden layer."""
+    layers = OrderedDict(flatten=nn.Flatten(), fc1=nn.Linear(math.prod(shape), MLP_WIDTH), relu=nn.ReLU())
+    return nn.Sequential(OrderedDict(**layers, fc=nn.Linear(MLP_WIDTH, outputs)))
+
+
 def _from_torchvision(name: str, shape: Shape, classes: int) -> nn.Module:
     """Grey images are repeated to three channels, so that the state dict stays torchvision's own."""
     from torchvision.models import get_model
@@ -73,20 +86,43 @@ def _grey_to_colour(_layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torc
 MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "lenet": lenet,
     "cnn": cnn,
+    "linear": linear,
+    "mlp": mlp,
     **{name: partial(_from_torchvision, theirs) for name, theirs in TORCHVISION_NAMES.items()},
 }
 
 
-def build(name: str, shape: Shape, classes: int) -> nn.Module:
-    """A new model, initialized from torch's global generator. `shape` is channels, height and width."""
-    channels, height, width = map(int, shape)
-    if plugin_of(name):
-        return _from_plugin(name, (channels, height, width), classes)
+def build(name: str, shape: Shape, outputs: int) -> nn.Module:
+    """A built-in model, initialized from torch's global generator. `shape` is that of one input."""
     if name not in MODELS:
         raise InputError(f"unknown model {name!r}; use {', '.join(MODELS)} or file.py:function")
-    if min(height, width) < 8:
-        raise InputError(f"{name} needs images of at least 8x8 pixels, not {height}x{width}")
-    return MODELS[name]((channels, height, width), classes)
+    if name not in ("linear", "mlp"):
+        if len(shape) != 3:
+            raise InputError(f"{name} takes pictures, not inputs of shape {shape}; use --model mlp or linear")
+        if min(shape[1:]) < 8:
+            raise InputError(f"{name} needs images of at least 8x8 pixels, not {shape[1]}x{shape[2]}")
+    return MODELS[name](tuple(map(int, shape)), outputs)
+
+
+def layout_of(name: str) -> torch.memory_format:
+    """Channels-last is faster, but users' models often call `view`, which needs the default layout."""
+    return torch.channels_last if name in MODELS else torch.contiguous_format
+
+
+def main_output(output: Any) -> torch.Tensor:
+    """A model's logits, where it returns them in a tuple, a dict or an object, beside other things."""
+    if isinstance(output, torch.Tensor):
+        return output
+    if hasattr(output, "logits"):
+        return main_output(output.logits)
+    if isinstance(output, Mapping) and (keys := [key for key in ("logits", "out") if key in output]):
+        return main_output(output[keys[0]])
+    if isinstance(output, tuple | list) and output:
+        return main_output(output[0])
+    raise TypeError(
+        f"the model returns a {type(output).__name__}; return the logits, or give them first in a tuple, "
+        'as "logits" in a dict, or as .logits'
+    )
 
 
 def head(model: nn.Module) -> nn.Linear:
@@ -104,9 +140,12 @@ def _linear_layers(model: nn.Module) -> dict[str, nn.Linear]:
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
 
 
-def _from_plugin(name: str, shape: Shape, classes: int) -> nn.Module:
-    """Build a user's model and try it once, which also sizes lazy layers and shows which layer runs last."""
-    model = call_function(name, shape, classes)
+def blank_batch(schema: Schema) -> torch.Tensor:
+    return torch.zeros(2, *schema.shape, dtype=getattr(torch, schema.dtype))
+
+
+def tried(model: object, name: str, inputs: torch.Tensor, classes: int) -> nn.Module:
+    """A user's model, tried once, which also sizes lazy layers and shows which layer runs last."""
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} must return a torch.nn.Module, not {type(model).__name__}")
     hooks = [
@@ -114,12 +153,13 @@ def _from_plugin(name: str, shape: Shape, classes: int) -> nn.Module:
         for key, layer in _linear_layers(model).items()
     ]
     with blamed_on(name), torch.no_grad():
-        logits = model.eval()(torch.zeros(2, *shape))
+        logits = main_output(model.eval()(inputs))
     for hook in hooks:
         hook.remove()
-    got = tuple(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
-    if got != (2, classes):
-        raise InputError(f"{name}: for 2 images the model must return logits of {(2, classes)}, not {got}")
+    if classes and logits.shape != (2, classes):
+        raise InputError(
+            f"{name}: for 2 samples the model must return logits of {(2, classes)}, not {tuple(logits.shape)}"
+        )
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(f"{name}: the model has no parameter to train")
     return model.train()

@@ -18,8 +18,9 @@ from zmq.utils.monitor import parse_monitor_message
 
 from protocol.config.spec import RunSpec, ip_of
 from protocol.errors import WireError
-from protocol.node import actions as s
-from protocol.wire.encoding import MAX_FRAMES, Codec
+from protocol.node import actions as a
+from protocol.record import events as e
+from protocol.wire.encoding import MAX_FRAMES, Encoding
 from protocol.wire.messages import Message, Pulse, Status
 
 MAX_QUEUED_IN = 4  # messages of one connection that wait to be read
@@ -40,7 +41,13 @@ def public_key_of(secret: bytes) -> bytes:
 
 class Transport:
     def __init__(
-        self, spec: RunSpec, me: int, secret: bytes, members: Mapping[int, bytes], codec: Codec, wake: int
+        self,
+        spec: RunSpec,
+        me: int,
+        secret: bytes,
+        members: Mapping[int, bytes],
+        encoding: Encoding,
+        wake: int,
     ) -> None:
         """`wake` is a pipe; a byte in it ends `poll` early."""
         self._spec = spec
@@ -48,7 +55,7 @@ class Transport:
         self._secret = secret
         self._members = members
         self._member_of = {z85.decode(key): node for node, key in members.items()}
-        self._codec = codec
+        self._encoding = encoding
         self._context = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 1024 + 4 * len(spec.neighbours[me]))
         self._poller = zmq.Poller()
@@ -82,7 +89,7 @@ class Transport:
         inbox.curve_server = True
         inbox.curve_secretkey = self._secret
         inbox.zap_domain = b"remnant"
-        inbox.maxmsgsize = self._codec.max_frame + 64  # CURVE's own framing counts too
+        inbox.maxmsgsize = self._encoding.max_frame + 64  # CURVE's own framing counts too
         inbox.rcvhwm = MAX_QUEUED_IN
         inbox.tcp_keepalive = 1
         inbox.backlog = 1024
@@ -116,7 +123,7 @@ class Transport:
 
     def _connect(self, peer: int, ip: str) -> None:
         address = self._spec.addresses[peer]
-        pulses = self._codec.max_frame > SLOW_MESSAGE and not address.is_loopback
+        pulses = self._encoding.max_frame > SLOW_MESSAGE and not address.is_loopback
         for index in range(1 + pulses):
             push = self._open(zmq.PUSH)
             push.ipv6 = ":" in ip
@@ -150,7 +157,7 @@ class Transport:
     def send(self, peer: int, message: Message) -> None:
         """Never blocks. What cannot be sent is lost, and the protocol makes up for it."""
         for push, content in zip(self._pushes.get(peer, ()), (message, Pulse()), strict=False):
-            frames = self._codec.encode(self._me, content)
+            frames = self._encoding.encode(self._me, content)
             try:
                 push.send_multipart(frames, zmq.NOBLOCK, copy=False)
                 self.sent += sum(map(len, frames))
@@ -159,7 +166,7 @@ class Transport:
             if not isinstance(message, Status):
                 return
 
-    def poll(self, seconds: float) -> Iterator[s.Input | s.Log]:
+    def poll(self, seconds: float) -> Iterator[a.Input | e.Event]:
         while not self._resolved.empty():
             peer, ip = self._resolved.get()
             self._resolving.discard(peer)
@@ -177,9 +184,9 @@ class Transport:
             elif ready in self._monitors:
                 event = parse_monitor_message(ready.recv_multipart())["event"]
                 up = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
-                yield (s.Connected if up else s.Disconnected)(self._monitors[ready])
+                yield (a.Connected if up else a.Disconnected)(self._monitors[ready])
 
-    def _read(self) -> Iterator[s.Received | s.Log]:
+    def _read(self) -> Iterator[a.Received | e.Event]:
         for _ in range(MAX_QUEUED_IN * max(1, len(self._pushes))):
             try:
                 frames = [self._inbox.recv(zmq.NOBLOCK, copy=False)]
@@ -190,27 +197,27 @@ class Transport:
             sender = int(frames[0].get("User-Id"))
             self.received += sum(map(len, frames))
             try:
-                message = self._codec.decode(sender, [frame.buffer for frame in frames])
+                message = self._encoding.decode(sender, [frame.buffer for frame in frames])
             except WireError as error:
-                yield s.Log("dropped", {"sender": sender, "reason": str(error)})
+                yield e.Dropped(sender=sender, reason=str(error))
             else:
-                yield s.Received(sender, message, self._codec.fault(message))
+                yield a.Received(sender, message, self._encoding.fault(message))
 
-    def _admit(self) -> Iterator[s.Log]:
+    def _admit(self) -> Iterator[e.Event]:
         version, request, _, address, _, mechanism, *keys = self._gate.recv_multipart()
         member = self._member_of.get(keys[0]) if mechanism == b"CURVE" and keys else None
         if member is None or member == self._me:
             self._gate.send_multipart([version, request, b"400", b"not a member", b"", b""])
-            yield s.Log("refused", {"address": address.decode(), "reason": "its key is not a member's"})
+            yield e.Refused(address=address.decode(), reason="its key is not a member's")
         else:
             self._gate.send_multipart([version, request, b"200", b"OK", b"%d" % member, b""])
 
-    def _turned_away(self) -> Iterator[s.Log]:
+    def _turned_away(self) -> Iterator[e.Event]:
         """One line for all handshakes that have failed before they reached the gate."""
         with contextlib.suppress(zmq.Again):
             while True:
                 self._door.recv_multipart(zmq.NOBLOCK)
-        yield s.Log("refused", {"reason": "it has no key, or the keys of another run"})
+        yield e.Refused(reason="it has no key, or the keys of another run")
 
     def close(self) -> None:
         for peer in list(self._pushes):

@@ -7,9 +7,12 @@ import torch
 
 from peer.host.devices import Placement
 from peer.host.shards import Shard
-from peer.learning import models
 from peer.learning.flat import FlatModel
-from protocol.config.spec import RunSpec, Sizes
+from peer.plugins import place_of
+from peer.tasks.registry import build_model, make_task
+from peer.tasks.task import Task
+from protocol.config.sizes import Sizes
+from protocol.config.spec import RunSpec
 from protocol.record.folder import RunFolder
 
 
@@ -22,20 +25,22 @@ class Context:
     shard: Shard
     placement: Placement
 
-    def load_model(self, weights: str) -> FlatModel:
-        """Take this process's slice, and build the run's model on it. Call it after the fork."""
+    def load_model(self) -> tuple[Task, FlatModel]:
+        """Take this process's slice, and build the run's initial model on it. Call it after the fork."""
         self.placement.claim()
-        module = models.build(self.spec.model.name, self.sizes.shape, len(self.sizes.classes))
-        module.load_state_dict(safetensors.torch.load_file(weights))
-        return FlatModel(self.spec.model, module, self.placement.device)
+        task = make_task(self.spec, self.sizes)
+        module = build_model(task)
+        module.load_state_dict(safetensors.torch.load_file(self.run.initial))
+        return task, FlatModel(self.spec.model, module, self.placement.device)
 
-
-def explain(error: BaseException, placement: Placement) -> str:
-    """An error as the one line that the user sees."""
-    if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error).lower():
-        return (
-            f"out of memory on {placement}, of which a peer may use {placement.memory_share:.1%}; "
-            "lower --batch-size or --nodes, set model.freeze=true, or give more devices with --device"
-        )
-    expected = isinstance(error, OSError | FloatingPointError)
-    return str(error) if expected else f"{type(error).__name__}: {error}"
+    def explain(self, error: BaseException) -> str:
+        """An error as the one line that the user sees."""
+        placement = self.placement
+        if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error).lower():
+            return (
+                f"out of memory on {placement}, of which a peer may use {placement.memory_share:.1%}; "
+                "lower --batch-size or --nodes, set model.freeze=true, or give more devices with --device"
+            )
+        expected = isinstance(error, OSError | FloatingPointError)
+        place = place_of(error, [str(plugin) for plugin in self.spec.plugins.values()])
+        return ": ".join(filter(None, [place, None if expected else type(error).__name__, str(error)]))

@@ -1,62 +1,75 @@
 """A peer's own synthetic set: condensed once, and cached by shard, settings and seed."""
 
-import dataclasses
 import hashlib
 import time
+from pathlib import Path
 
 import numpy as np
 
 import condense
 from peer.data.cache import cache_folder
 from peer.data.records import Samples
+from peer.learning.learner import seed_libraries
 from peer.runtime.context import Context
-from peer.runtime.store import Store, write_npz
+from peer.runtime.formats import as_set, write_npz
+from peer.runtime.store import Store
+from peer.tasks.task import Condensed, Task
+from protocol.record import events as e
 from protocol.wire.messages import SyntheticSet
 
 
-def own_set(context: Context, store: Store, shard_digest: str) -> SyntheticSet:
+def own_set(context: Context, task: Task, store: Store) -> SyntheticSet:
     """What this peer shares. With `synthetic.use` off, that is its class counts alone."""
-    spec, shard, classes = context.spec, context.shard.train, len(context.sizes.classes)
-    packed, labels = shard.inputs[:0], shard.labels[:0]
+    spec, shard = context.spec, context.shard.train
+    samples = Samples(np.zeros((0, *context.sizes.sets.most), context.sizes.sets.dtype), shard.labels[:0])
     if spec.synthetic.use != "off":
-        packed, labels = _condensed(context, store, shard_digest)
-    order = np.argsort(labels, kind="stable")
-    counts, shown = (tuple(np.bincount(of, minlength=classes).tolist()) for of in (shard.labels, labels))
-    since = spec.set_due(context.me)
-    return SyntheticSet(context.me, since, counts, shown, packed.shape[1:], packed[order].tobytes())
-
-
-def as_images(shared: SyntheticSet, shape: tuple[int, int, int]) -> Samples:
-    """A set as receivers train on it."""
-    packed = np.frombuffer(shared.payload, np.uint8).reshape(sum(shared.shown), *shared.shape).copy()
-    return Samples(condense.unpack(packed, shape[1:]), np.repeat(np.arange(len(shared.shown)), shared.shown))
-
-
-def _condensed(context: Context, store: Store, shard_digest: str) -> tuple[np.ndarray, np.ndarray]:
-    settings, shard, device = context.spec.synthetic, context.shard.train, context.placement.device
-    recipe = dataclasses.replace(
-        condense.RECIPES[settings.recipe], size_rule=settings.size_rule, source=settings.source
-    )
-    if settings.iterations is not None:
-        recipe = dataclasses.replace(recipe, iterations=settings.iterations)
-    seed = context.spec.seed * 2**16 + context.me
-    key = hashlib.sha256(repr((condense.VERSION, shard_digest, recipe, seed, device)).encode())
-    path = cache_folder() / "sets" / f"{key.hexdigest()[:32]}.npz"
-    store.log("condensing")
-    began, cached = time.monotonic(), path.exists()
-    if not cached:
-        made = condense.condense(shard.inputs, shard.labels, recipe, seed=seed, device=device)
-        nearest = [] if made.nearest is None else [made.nearest]
-        write_npz(path, packed=made.packed, labels=made.labels, withheld=made.withheld, nearest=nearest)
-    with np.load(path) as file:
-        packed, labels = file["packed"], file["labels"]
+        store.log(e.Condensing())
+        began, path = time.monotonic(), _cache_path(context)
+        cached = _read(path)
+        made = cached or _condense(context, task, path)
+        samples = made.samples
         store.log(
-            "condensed",
-            images=len(labels),
-            bytes=packed.nbytes,
-            withheld=int(file["withheld"]),
-            nearest=next(iter(file["nearest"].tolist()), None),
-            cached=cached,
-            seconds=round(time.monotonic() - began, 3),
+            e.Condensed(
+                images=len(samples),
+                bytes=samples.inputs.nbytes,
+                withheld=made.withheld,
+                nearest=made.nearest,
+                cached=bool(cached),
+                seconds=round(time.monotonic() - began, 3),
+            )
         )
-    return packed, labels
+    return as_set(
+        context.me, spec.set_due(context.me), task.counts(shard.labels).tolist(), samples, context.sizes
+    )
+
+
+def _seed(context: Context) -> int:
+    return context.spec.seed * 2**16 + context.me
+
+
+def _cache_path(context: Context) -> Path | None:
+    """A user's task may condense in any way, and may be edited at any time, so its sets are not cached."""
+    if "task" in context.spec.plugins:
+        return None
+    recipe = context.spec.synthetic.model_dump(include={"recipe", "iterations", "size_rule", "source"})
+    terms = (condense.VERSION, context.spec.task, context.shard.digest, recipe, _seed(context))
+    key = hashlib.sha256(repr((*terms, context.placement.device)).encode())
+    return cache_folder() / "sets" / f"{key.hexdigest()[:32]}.npz"
+
+
+def _read(path: Path | None) -> Condensed | None:
+    if path is None or not path.exists():
+        return None
+    with np.load(path) as file:
+        nearest = next(iter(file["nearest"].tolist()), None)
+        return Condensed(Samples(file["packed"], file["labels"]), int(file["withheld"]), nearest)
+
+
+def _condense(context: Context, task: Task, path: Path | None) -> Condensed:
+    seed_libraries(_seed(context))
+    made = task.condense(context.shard.train, _seed(context), context.placement.device)
+    if path:
+        nearest = [] if made.nearest is None else [made.nearest]
+        samples = made.samples
+        write_npz(path, packed=samples.inputs, labels=samples.labels, withheld=made.withheld, nearest=nearest)
+    return made

@@ -1,49 +1,25 @@
-"""What a peer keeps on disk: its log, checkpoints, synthetic sets and final model."""
+"""What a peer keeps on disk: its log, checkpoints and synthetic sets."""
 
-import contextlib
-import io
 import json
 import os
 import time
-import zipfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import safetensors.numpy
-
-from protocol.config.spec import FORMAT
-from protocol.record.files import write_atomically
+from peer.data.records import Samples
+from peer.runtime.formats import Arrays, read_set, read_tensors, reading, set_files, write_set, write_tensors
+from protocol.config.sizes import Sizes
+from protocol.record import events, migration
 from protocol.record.folder import PeerFolder
-from protocol.record.history import History, parse
+from protocol.record.history import History
 from protocol.record.resume import KEPT_CHECKPOINTS
 from protocol.wire.messages import SyntheticSet
-
-Arrays = dict[str, np.ndarray]
-
-
-def write_npz(path: Path, **arrays: Any) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, version=FORMAT, **arrays)
-    write_atomically(path, buffer.getvalue())
+from protocol.wire.payload import set_arrays
 
 
-def write_tensors(path: Path, arrays: Arrays, **metadata: str) -> None:
-    write_atomically(path, safetensors.numpy.save(arrays, {"version": str(FORMAT), **metadata}))
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (safetensors.SafetensorError, zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError):
-        raise OSError(f"{path} is damaged; delete it, and resume") from None
-
-
-def _check_version(path: Path, version: int) -> None:
-    if version != FORMAT:
-        raise OSError(f"{path} has format {version}; this Remnant reads format {FORMAT}")
+class Checkpoint(NamedTuple):
+    arrays: Arrays
+    state: dict[str, Any]  # each part's, under its name
 
 
 class Store:
@@ -54,10 +30,7 @@ class Store:
         self._torn = False  # the log ends in half a line
 
     def history(self) -> History:
-        if not self.folder.events.exists():
-            return History()
-        with open(self.folder.events, "rb") as lines:
-            return History(parse(lines, every_round=False))
+        return History(self.folder.read_events())
 
     def open(self) -> None:
         """Get ready to log, after whatever an earlier life left half-written."""
@@ -67,11 +40,11 @@ class Store:
         for draft in self.folder.path.rglob(".*.partial"):
             draft.unlink()
 
-    def log(self, event: str, **fields: Any) -> None:
+    def log(self, event: events.Event) -> None:
         """One write a line, so that two threads never mix theirs."""
         assert self._log is not None
-        line = json.dumps({"event": event, "time": round(time.time(), 4), **fields}, allow_nan=False)
-        unwritten = b"\n" * self._torn + line.encode() + b"\n"
+        event.time = round(time.time(), 4)
+        unwritten = b"\n" * self._torn + events.encode(event)
         try:
             while unwritten:  # a write is cut short when the disk fills, and the next one says so
                 unwritten = unwritten[os.write(self._log, unwritten) :]
@@ -85,38 +58,32 @@ class Store:
     def _checkpoint(self, round: int) -> Path:
         return self.folder.checkpoints / f"{round}.safetensors"
 
-    def save_checkpoint(self, round: int, arrays: Arrays, state: dict[str, Any]) -> None:
-        write_tensors(self._checkpoint(round), arrays, state=json.dumps(state))
+    def save_checkpoint(self, round: int, checkpoint: Checkpoint) -> None:
+        write_tensors(self._checkpoint(round), checkpoint.arrays, state=json.dumps(checkpoint.state))
         for old in self.checkpoints()[: -self._kept]:
             self._checkpoint(old).unlink()
 
-    def go_back_to(self, round: int | None) -> tuple[Arrays, dict[str, Any]] | None:
+    def read_checkpoint(self, round: int) -> Checkpoint:
+        path = self._checkpoint(round)
+        arrays, metadata = read_tensors(path)
+        with reading(path):
+            state = json.loads(metadata["state"])
+            return Checkpoint(
+                arrays, migration.checkpoint_state(int(metadata["version"]), state, list(arrays))
+            )
+
+    def go_back_to(self, round: int | None) -> Checkpoint | None:
         """Load a checkpoint, and drop the later ones, whose rounds will be done again."""
-        saved = None
-        if round is not None:
-            path = self._checkpoint(round)
-            with _reading(path), safetensors.safe_open(path, "np") as file:
-                _check_version(path, int(file.metadata()["version"]))
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                saved = arrays, json.loads(file.metadata()["state"])
+        saved = None if round is None else self.read_checkpoint(round)
         for later in self.checkpoints():
             if round is None or later > round:
                 self._checkpoint(later).unlink()
         return saved
 
-    def keep_set(self, kept: SyntheticSet, hops: int) -> None:
-        images = np.frombuffer(kept.payload, np.uint8).reshape(sum(kept.shown), *kept.shape)
-        path = self.folder.sets / f"{kept.origin}.npz"
-        write_npz(path, packed=images, shown=kept.shown, counts=kept.counts, since=kept.since, hops=hops)
+    def keep_set(self, kept: SyntheticSet, hops: int, sizes: Sizes) -> None:
+        write_set(
+            self.folder.sets / f"{kept.origin}.npz", kept, hops, Samples(*set_arrays(kept, sizes)), sizes
+        )
 
     def sets(self) -> list[tuple[SyntheticSet, int]]:
-        found = []
-        for path in self.folder.sets.glob("[0-9]*.npz"):
-            with _reading(path), np.load(path) as file:
-                _check_version(path, int(file["version"]))
-                packed = file["packed"]
-                counts, shown = tuple(file["counts"].tolist()), tuple(file["shown"].tolist())
-                since, hops = int(file["since"]), int(file["hops"])
-            kept = SyntheticSet(int(path.stem), since, counts, shown, packed.shape[1:], packed.tobytes())
-            found.append((kept, hops))
-        return sorted(found, key=lambda pair: pair[0].origin)
+        return [(held, hops) for held, _, hops in map(read_set, set_files(self.folder.sets))]

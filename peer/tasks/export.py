@@ -1,10 +1,6 @@
-"""Write a trained model as a folder that plain PyTorch loads.
-
-`launcher export` calls `python -m peer.tasks.export WEIGHTS OUT MODEL '[SHAPE, CLASSES]'`.
-"""
+"""Writes a trained model as a folder that plain PyTorch loads."""
 
 import json
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,21 +9,35 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from peer.host.entry import main
-from peer.learning.models import Shape, build
+from peer.learning.models import Shape
 from peer.learning.pretrained import check_fit, read_weights
+from peer.runtime.formats import stored_schema
+from peer.tasks.registry import build_model, make_task
+from peer.tasks.task import Task
+from protocol.config.sizes import Schema
 from protocol.errors import InputError
+from protocol.record.events import Ready
+from protocol.record.folder import RunFolder
+from protocol.record.history import History
 
 VERSION = 1
 PROGRAM, WEIGHTS, DESCRIPTION = "model.pt2", "model.safetensors", "model.json"
 
 
-def export(weights: Path, out: Path, model: str, shape: Shape, classes: Sequence[str]) -> None:
+def export(run: RunFolder, node: int, out: Path) -> None:
+    ready = History(run.peer(node).read_events()).last(Ready)
+    assert ready is not None
+    schema = stored_schema(run) or Schema(shape=tuple(ready.shape), classes=tuple(ready.classes))
+    write_export(make_task(run.read_spec(), schema), run.peer(node).model, out)
+
+
+def write_export(task: Task, weights: Path, out: Path) -> None:
     """Write the program, its state dict and its description to `out`, whole or not at all."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists already; export never overwrites, so name a new folder")
+    model, shape, classes = task.run.model.name, task.schema.shape, task.classes
     state = read_weights(weights)
-    network = build(model, shape, len(classes)).eval().requires_grad_(False)
+    network = build_model(task).eval().requires_grad_(False)
     check_fit(network.state_dict(), state, f"cannot export {weights} as {model}")
     network.load_state_dict(state)
     program = _trace(network, model, shape)
@@ -74,9 +84,3 @@ def _describe(model: str, shape: Shape, classes: Sequence[str]) -> dict[str, Any
         },
         "output": "logits, in the order of classes",
     }
-
-
-if __name__ == "__main__":
-    weights, out, model, data = sys.argv[1:]
-    shape, classes = json.loads(data)
-    main(lambda: export(Path(weights), Path(out), model, tuple(shape), classes))

@@ -1,8 +1,20 @@
-"""Classification scores, from a confusion matrix."""
+"""Scores of classification and of regression."""
 
 from typing import Any
 
 import numpy as np
+
+
+def regression(predicted: np.ndarray, labels: np.ndarray) -> dict[str, float | None]:
+    """With several numbers a sample, their errors are pooled. R² needs labels that differ."""
+    errors = predicted.astype(np.float64) - labels
+    squared, variance = np.square(errors).mean(), labels.astype(np.float64).var(axis=0).mean()
+    r2 = 1 - squared / variance if variance else None
+    return {"r2": r2, "rmse": np.sqrt(squared), "mae": np.abs(errors).mean()}
+
+
+def classification(predicted: np.ndarray, labels: np.ndarray, classes: int) -> dict[str, Any]:
+    return scores(np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes))
 
 
 def scores(confusion: np.ndarray) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from protocol.config.strict import Strict
 
 
-class Event(Strict):
+class ChurnEvent(Strict):
     """One change of membership. It takes effect before `round` is trained."""
 
     node: int = Field(ge=0)
@@ -40,12 +40,12 @@ class Bernoulli(Strict):
 
 
 class Schedule(Strict):
-    events: tuple[Event, ...] = ()
+    events: tuple[ChurnEvent, ...] = ()
     random: Bernoulli | None = None
 
     @model_validator(mode="after")
     def _one_story_a_node(self) -> Self:
-        last: dict[int, Event] = {}
+        last: dict[int, ChurnEvent] = {}
         for event in sorted(self.events, key=lambda event: event.round):
             before = last.get(event.node)
             if before is not None and (
@@ -80,7 +80,7 @@ class Timetable:
             return True
         return any(event.until and event.round <= round < event.until for event in self._events)
 
-    def departure(self, round: int, crashed_at: int) -> Event | None:
+    def departure(self, round: int, crashed_at: int) -> ChurnEvent | None:
         """The leave or crash that is due by `round`. Crashes up to `crashed_at` have happened."""
         due = [
             event

@@ -1,5 +1,11 @@
-"""The built-in names that settings may hold. Methods are named in `presets`, and graphs in `topology`."""
+"""The built-in names that settings may hold. Methods and tasks are named in `presets`."""
 
 DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10")
-MODELS = ("lenet", "cnn", "resnet18", "shufflenetv2")
-PLAIN_PARTITIONS = ("iid", "unbalanced")  # the others take a value, as in dirichlet:0.1
+MODELS = ("lenet", "cnn", "resnet18", "shufflenetv2", "linear", "mlp")
+GRAPHS = ("regular", "ring", "full", "star", "exponential", "erdos-renyi", "barabasi-albert", "small-world")
+PLAIN_PARTITIONS = ("iid", "unbalanced", "groups")  # the others take a value, as in dirichlet:0.1
+
+
+def follows_groups(partition: str) -> bool:
+    """Whether the data itself says who owns what, so that each of its groups is a peer."""
+    return partition.strip().lower().partition(":")[0] in ("groups", "column")

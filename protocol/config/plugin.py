@@ -1,6 +1,10 @@
-"""How settings name a user's own code: `file.py:function`."""
+"""How settings name a user's own code: `file.py:name`, of a function or a class."""
 
+from pathlib import PurePath
 from typing import NamedTuple
+
+# The setting that names each piece of a user's code that peers run.
+ROLE_KEYS = {"model": "model.name", "method": "method", "task": "task"}
 
 
 class Plugin(NamedTuple):
@@ -9,6 +13,10 @@ class Plugin(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.function}" if self.function else self.file
+
+    @property
+    def label(self) -> str:
+        return str(self._replace(file=PurePath(self.file).name))
 
 
 def plugin_of(text: str) -> Plugin | None:

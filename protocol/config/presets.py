@@ -1,4 +1,4 @@
-"""Each method, as the settings in which it differs from plain D-PSGD."""
+"""Each method and task, as the settings in which it differs from plain D-PSGD on pictures."""
 
 from typing import Any
 
@@ -16,12 +16,19 @@ def overlay(*layers: Tree) -> Tree:
     return merged
 
 
+def nested(key: str, value: Any) -> Tree:
+    """The tree that holds one value, under a dotted key."""
+    section, dot, rest = key.partition(".")
+    return {section: nested(rest, value) if dot else value}
+
+
 # Sets for the whole network, replayed beside real samples. Switched on by `synthetic.use`.
 _RELAYED: Tree = {"synthetic": {"hops": 12, "recipe": "fast", "shift": 0.09, "scale": 0.2}}
 _THESIS: Tree = overlay(
     _RELAYED,
     {"train": {"rounds": 50, "local_steps": None, "batch_size": 32}, "synthetic": {"batch_size": 32}},
 )
+_MOMENTUM: Tree = {"train": {"local_steps": 1, "batch_size": 24, "momentum": 0.9}}
 
 PRESETS: dict[str, Tree] = {
     "relay": overlay(
@@ -52,8 +59,18 @@ PRESETS: dict[str, Tree] = {
     "augment": {"synthetic": {"use": "merge"}},
     "anchors": {"synthetic": {"use": "anchors"}},
     "linear-anchors": {"synthetic": {"use": "anchors", "linear": True}},
+    "qg-momentum": _MOMENTUM,
+    "momentum-tracking": _MOMENTUM,
+    "epidemic": {"exchange": {"partners": "random", "mixing": "uniform"}},
     "gossip": overlay(_THESIS, {"topology": "full", "exchange": {"strategy": "gossip", "repair": True}}),
     "federated": overlay(_THESIS, {"exchange": {"strategy": "federated"}}),
     "standalone": _THESIS,
     "centralized": _THESIS,
+}
+
+# What each task changes in any method's settings. A user's task starts from those of `arrays`.
+TASK_PRESETS: dict[str, Tree] = {
+    "images": {},
+    # Centring fixes the sum of each linear unit's weights, which only pictures can afford.
+    "arrays": {"data": {"source": ""}, "model": {"name": "default"}, "train": {"centre": False}},
 }

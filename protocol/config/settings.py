@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
+from protocol.config.plugin import Plugin, plugin_of
 from protocol.config.strict import Strict
 
 MAX_ROUNDS = 1_000_000
@@ -27,21 +28,24 @@ class Data(Strict):
     validation: float = Field(default=0, ge=0, le=0.5)  # score on this tail of each training class
 
 
-class Model(Strict):
+class ModelSettings(Strict):
     name: str = "lenet"
     pretrained: str | None = None
     freeze: bool = False
     wire: Literal["float32", "float16"] = "float32"
 
 
-class Train(Strict):
+class TrainSettings(Strict):
     rounds: int = Field(default=200, ge=1, le=MAX_ROUNDS)
     epochs: int | None = Field(default=None, ge=1, le=MAX_ROUNDS)
     local_steps: int | None = Field(default=3, ge=1, le=1_000_000)  # None: one pass over the shard
     batch_size: int = Field(default=8, ge=1, le=MAX_BATCH)
     lr: float = Field(default=0.01, gt=0)
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    momentum: float = Field(default=0, ge=0, lt=1)  # with Adam, its first beta; 0 leaves that at 0.9
+    schedule: Literal["linear", "cosine"] = "linear"  # the shape of the rate's fall
     warmup: int = Field(default=0, ge=0)  # rounds
-    decay: Share = 0  # the last share of the run, over which the rate falls to zero
+    decay: Share = 0  # the last share of the run, over which the rate falls to zero; cosine: 0 is all
     clip: Weight = 0
     weight_decay: Weight = 0
     centre: bool = False  # the gradients
@@ -58,7 +62,7 @@ class Train(Strict):
 class Synthetic(Strict):
     use: Literal["off", "merge", "anchors", "replay", "only"] = "off"
     hops: int = Field(default=1, ge=1, le=64)
-    budget: int | None = Field(default=None, ge=0, le=MAX_MESSAGE)  # bytes; None: 1,500 images' worth
+    budget: int | None = Field(default=None, ge=0, le=MAX_MESSAGE)  # bytes; None: the task's own
     recipe: Literal["paper", "fast"] = "paper"
     iterations: int | None = Field(default=None, ge=0, le=1_000_000)
     size_rule: Literal["safe", "paper"] = "safe"
@@ -74,12 +78,19 @@ class Synthetic(Strict):
 class Exchange(Strict):
     strategy: Literal["rounds", "federated", "gossip"] = "rounds"
     mixing: Literal["metropolis", "uniform", "degree-sum"] = "metropolis"
+    partners: str = Field(default="all", pattern=r"^(all|exponential|random:[1-9][0-9]{0,3})$")
     gain: float = Field(default=1, gt=0, le=2)  # of every mixing step
     momentum: float = Field(default=0, ge=0, lt=1)  # of the mixing steps on each link
     repair: bool = False
     catch_up: int | None = Field(default=None, ge=1)  # take neighbours' models after so long a pause
     every: int = Field(default=1, ge=1)  # gossip: steps between two exchanges
     fraction: float = Field(default=1, gt=0, le=1)  # federated: the share of clients in a round
+
+    @property
+    def most_partners(self) -> int:
+        """With how many of its planned neighbours a peer can trade in one round."""
+        rule, _, count = self.partners.partition(":")
+        return {"all": 2**31, "exponential": 1}.get(rule) or int(count)
 
 
 class Network(Strict):
@@ -101,12 +112,17 @@ class Checkpoints(Strict):
 
 class Settings(Strict):
     method: str = "relay"
+    task: str = "images"
+    # What a user's method and task declare for themselves. Users write these as method.KEY and task.KEY.
+    method_settings: dict[str, JsonValue] = {}
+    task_settings: dict[str, JsonValue] = {}
+    from_run: str | None = None  # an earlier run, whose model and absent members' sets this one begins with
     seed: int = Field(default=0, ge=0, lt=2**32)
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[\w/-]+(,[\w/-]+)*)?)$")
     cuda_graphs: bool = True
     data: Data = Data()
-    model: Model = Model()
-    train: Train = Train()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
     synthetic: Synthetic = Synthetic()
     exchange: Exchange = Exchange()
     network: Network = Network()
@@ -120,6 +136,8 @@ class Settings(Strict):
             raise ValueError(
                 "train.drift, train.averaging, exchange.momentum and exchange.gain need synchronous rounds"
             )
+        if self.exchange.partners != "all" and self.exchange.strategy != "rounds":
+            raise ValueError(f"exchange.partners does not go with the {self.exchange.strategy} strategy")
         if self.exchange.repair and self.exchange.strategy == "federated":
             raise ValueError("exchange.repair does not go with a federated run, whose graph is a star")
         if self.synthetic.source == "real" and self.data.folders:
@@ -127,6 +145,22 @@ class Settings(Strict):
         if self.data.test and not self.data.folders:
             raise ValueError("data.test goes with data.folders")
         return self
+
+    @property
+    def plugins(self) -> dict[str, Plugin]:
+        """The user's code that every peer runs, by its role."""
+        named = {"model": self.model.name, "method": self.method, "task": self.task}
+        return {role: plugin for role, text in named.items() if (plugin := plugin_of(text))}
+
+    @property
+    def method_label(self) -> str:
+        """The method's name without the folder of its file."""
+        return plugin.label if (plugin := plugin_of(self.method)) else self.method
+
+    @property
+    def method_word(self) -> str:
+        """The method as one word, for the name of a folder or a job."""
+        return plugin.function if (plugin := plugin_of(self.method)) else self.method
 
     @property
     def spreads_sets(self) -> bool:

@@ -1,4 +1,4 @@
-"""The resolved run (`run.json`), and what a host learns about its data and model before peers start."""
+"""The resolved run (`run.json`)."""
 
 import ipaddress
 import json
@@ -12,8 +12,7 @@ from protocol.config.settings import Settings
 from protocol.config.strict import Strict
 from protocol.errors import InputError
 
-FORMAT = 1  # of the run folder, and of everything stored in it
-IMAGES_IN_BUDGET = 1500
+FORMAT = 2  # of the run folder, and of everything stored in it
 
 
 def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -49,16 +48,7 @@ class RunSpec(Settings):
     edges: tuple[tuple[int, int], ...]
     churn: Schedule = Schedule()
     addresses: tuple[Address, ...] = ()  # one a member, the aggregator last
-
-    @classmethod
-    def from_json(cls, text: str, where: str) -> Self:
-        try:
-            raw = json.loads(text)
-        except ValueError as error:
-            raise InputError(f"{where} is not valid JSON: {error}") from None
-        if isinstance(raw, dict) and raw.get("version", FORMAT) != FORMAT:
-            raise InputError(f"{where} has format {raw['version']}; this Remnant reads format {FORMAT}")
-        return cls.checked(raw, where)
+    warnings: tuple[tuple[str, str], ...] = ()  # the kind and text of each that planning gave
 
     def to_json(self) -> str:
         """One key a line, with long lists kept on theirs."""
@@ -113,30 +103,14 @@ class RunSpec(Settings):
     def startup_patience(self) -> float:
         return self.network.startup or (3600 if self.spans_machines else 9 + self.members / 8)
 
+    def chosen(self, members: list[int] | None) -> list[int]:
+        """The members that a host is asked to run, in order; by default, all."""
+        nodes = members or list(range(self.members))
+        if not 0 <= nodes[0] <= nodes[-1] < self.members:
+            raise InputError(f"--peers: this run has members 0 to {self.members - 1}")
+        return nodes
+
     def name(self, node: int) -> str:
         if node == self.hub:
             return "aggregator"
         return self.names[node] if self.names else str(node)
-
-
-class Sizes(Strict):
-    """What members must agree on beyond the spec. It follows from the data and the model."""
-
-    shape: tuple[int, int, int]
-    classes: tuple[str, ...]
-    values: int  # how many numbers of the model travel
-
-    def set_budget(self, settings: Settings) -> int:
-        channels, height, width = self.shape
-        budget = settings.synthetic.budget
-        return IMAGES_IN_BUDGET * channels * height * width if budget is None else budget
-
-    def model_bytes(self, settings: Settings) -> int:
-        return self.values * (2 if settings.model.wire == "float16" else 4)
-
-    def checkpoint_every(self, settings: Settings) -> int:
-        if settings.checkpoints.every is not None:
-            return settings.checkpoints.every
-        if settings.train.local_steps is None or settings.train.local_steps >= 50:
-            return 1
-        return 25 if self.values < 1_000_000 else 50

@@ -10,7 +10,7 @@ from protocol.errors import InputError
 class Strict(BaseModel):
     """Immutable, with unknown keys and non-finite numbers refused."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
     @classmethod
     def checked(cls, raw: Any, where: str = "") -> Self:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from protocol.config.churn import Schedule
+from protocol.config.names import GRAPHS
 from protocol.errors import InputError
 
 MAX_NODES = 10_000
@@ -178,16 +179,20 @@ def _small_world(nodes: int, degree: int, draws: random.Random) -> Iterable[Edge
     return _mended(nodes, sorted(edges), draws)
 
 
-GENERATORS: dict[str, Callable[[int, int, random.Random], Iterable[Edge]]] = {
-    "regular": _regular,
-    "ring": _ring,
-    "full": _full,
-    "star": _star,
-    "erdos-renyi": _erdos_renyi,
-    "barabasi-albert": _barabasi_albert,
-    "small-world": _small_world,
-}
-FIXED = ("ring", "full", "star")  # one graph for each size: no degree, no seed
+def _exponential(nodes: int, degree: int, draws: random.Random) -> Iterable[Edge]:
+    """Each node is linked to those 1, 2, 4 and so on places after it."""
+    hops = [2**power for power in range((nodes - 1).bit_length())]
+    return [(node, (node + hop) % nodes) for node in range(nodes) for hop in hops]
+
+
+GENERATORS: dict[str, Callable[[int, int, random.Random], Iterable[Edge]]] = dict(
+    zip(
+        GRAPHS,
+        (_regular, _ring, _full, _star, _exponential, _erdos_renyi, _barabasi_albert, _small_world),
+        strict=True,
+    )
+)
+FIXED = ("ring", "full", "star", "exponential")  # one graph for each size: no degree, no seed
 
 
 def _fitting_degree(kind: str, nodes: int, degree: int | None) -> int:

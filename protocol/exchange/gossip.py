@@ -9,7 +9,8 @@ from typing import Any
 
 from protocol.exchange import mixing
 from protocol.exchange.strategy import Strategy, Turn
-from protocol.node.actions import Merge, Part, Trained, TrainSteps
+from protocol.node.actions import Contribution, Merge, Trained, TrainSteps
+from protocol.record import events as e
 from protocol.wire.messages import MAX_COUNT, Ack, Churned, Model
 
 MAX_INBOX = 4  # models, the newest of each sender
@@ -27,6 +28,23 @@ class Gossip(Strategy):
         self._skipped: dict[str, str] = {}
         self._losses: list[float] = []
         self._steps_left = 0
+        self._age = 0  # the steps behind this peer's model
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"age": self._age}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._age = state["age"]
+
+    def is_left_behind(self, round: int) -> bool:
+        return False  # each peer counts its own rounds
+
+    def may_depart(self, round: int, hands_over: bool) -> bool:
+        return all(link.round >= 0 for link in self.links.awaited(round).values())
+
+    def stop_proposals(self, round: int, not_begun: int) -> list[tuple[int, int]]:
+        """There are no rounds to line up, so each peer stops where it is, as if all had agreed."""
+        return [(not_begun, self.spec.members)]
 
     @property
     def _trains(self) -> bool:
@@ -80,7 +98,7 @@ class Gossip(Strategy):
         if targets and result.payload is not None:
             peer = self._draws.choice(targets)
             self._in_flight.add(peer)
-            model = Model(self.turn.round, age=self.age, facts=self.membership.facts, payload=result.payload)
+            model = Model(self.turn.round, age=self._age, facts=self.membership.facts, payload=result.payload)
             self.links.send(peer, model)
 
     def close(self) -> bool | None:
@@ -91,7 +109,7 @@ class Gossip(Strategy):
         if self._steps_left or (merged and not turn.idle and not self._trains and not self.all_passed()):
             steps = min(self._steps_left, self.spec.exchange.every)
             self._steps_left -= steps
-            self.age = min(self.age + steps, MAX_COUNT)
+            self._age = min(self._age + steps, MAX_COUNT)
             self._busy = True
             self.out.append(TrainSteps(turn.round, steps, bool(self._targets()), gone=self.membership.gone))
             return None
@@ -99,15 +117,16 @@ class Gossip(Strategy):
             return None
         self.through = turn.round
         loss = sum(self._losses) / len(self._losses) if self._losses else None
-        self.out.log(
-            "round",
-            round=turn.round,
-            loss=loss,
-            idle=turn.idle,
-            merged=sorted(set(self._merged)),
-            merges=len(self._merged),
-            skipped=self._skipped,
-            age=self.age,
+        self.out.append(
+            e.RoundClosed(
+                round=turn.round,
+                loss=loss,
+                idle=turn.idle,
+                merged=sorted(set(self._merged)),
+                merges=len(self._merged),
+                skipped=self._skipped,
+                age=self._age,
+            )
         )
         return bool(self._merged)
 
@@ -118,8 +137,10 @@ class Gossip(Strategy):
         if self.turn.idle and self._merged:
             return False  # one model is enough to catch up from
         for peer, model in inbox.items():
-            weight = 1.0 if self.turn.idle else mixing.by_age(self.age, model.age)
-            self.out.append(Merge(self.turn.round, (Part(peer, weight, model.payload),), replace=weight == 1))
-            self.age = max(self.age, model.age)
+            weight = 1.0 if self.turn.idle else mixing.by_age(self._age, model.age)
+            self.out.append(
+                Merge(self.turn.round, (Contribution(peer, weight, model.payload),), replace=weight == 1)
+            )
+            self._age = max(self._age, model.age)
             self._merged.append(peer)
         return bool(inbox)

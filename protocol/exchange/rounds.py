@@ -2,17 +2,16 @@
 
 Every link carries one message each way in every round: a model, or `churned` in its place. So
 neighbours are never more than a round apart, and what a round merges does not depend on timing.
-Federated averaging is the same on a star, except that the hub waits and averages before it sends.
 """
 
-import random
 from dataclasses import replace
 from typing import Any
 
-from protocol.exchange import mixing
+from protocol.exchange import mixing, partners
 from protocol.exchange.strategy import Strategy, Turn
-from protocol.node.actions import Merge, Part, Trained, TrainSteps
-from protocol.wire.messages import Churned, Model
+from protocol.node.actions import Contribution, Merge, Trained, TrainSteps
+from protocol.record import events as e
+from protocol.wire.messages import Churned, Model, Payload
 
 
 class Rounds(Strategy):
@@ -20,8 +19,11 @@ class Rounds(Strategy):
         super().__init__(*args)
         self._inbox: dict[int, dict[int, Model | Churned | str]] = {}  # a string says why it was dropped
         self._sent: dict[int, Model | Churned] = {}  # the last two rounds, for neighbours that reconnect
-        self._streaks: dict[int, dict[int, int]] = {}
-        self._partners: tuple[int, ...] = ()
+        self._outgoing: dict[int, dict[int, Model | Churned]] = {}  # by round: what each neighbour gets
+        self._mixable: tuple[int, ...] = ()  # the neighbours whose links are old enough to carry models
+        self._partners = partners.Partners(frozenset(), frozenset())
+        self._catching_up: set[int] = set()  # those that may take over this peer's model in this round
+        self._were_catching_up: set[int] = set()  # in the last round
         self._degree = 0
         self._loss: float | None = None
 
@@ -30,19 +32,30 @@ class Rounds(Strategy):
         self._loss = None
         self._inbox = {round: held for round, held in self._inbox.items() if round >= turn.round}
         awaited = self.links.awaited(turn.round)
-        self._partners = tuple(peer for peer, link in awaited.items() if link.mixes_from <= turn.round)
+        self._mixable = tuple(peer for peer, link in awaited.items() if link.mixes_from <= turn.round)
+        self._partners = partners.choose(self.spec, self.me, turn.round, self._mixable, turn.gone)
+        self._catching_up = {peer for peer in self._mixable if self._may_catch_up(peer)}
         steady = self.spec.exchange.mixing in mixing.STEADY
-        self._degree = sum(steady or turn.round not in awaited[peer].away for peer in self._partners)
+        self._degree = sum(
+            steady or turn.round not in awaited[peer].away for peer in self._partners.take_from
+        )
         self._begin()
+
+    def _may_catch_up(self, peer: int) -> bool:
+        """It said so in the last round; or it is idle in this one, and is new or may end a long pause."""
+        link = self.links[peer]
+        may_listen = link.streak == 0 or self.spec.exchange.catch_up is not None
+        return peer in self._were_catching_up or (may_listen and self.turn.round in link.away)
 
     def _begin(self) -> None:
         turn = self.turn
         if turn.idle:
             self._share(Churned(turn.round, turn.idle, turn.away_next, turn.facts))
-        else:
-            self.out.append(
-                TrainSteps(turn.round, self.worker.steps, bool(self.links), self._partners, turn.gone)
-            )
+            return
+        share, with_model = bool(self.links), bool(self._catching_up)
+        self.out.append(
+            TrainSteps(turn.round, self.worker.steps, share, self._mixable, turn.gone, with_model)
+        )
 
     def trained(self, result: Trained) -> None:
         turn = self.turn
@@ -51,27 +64,34 @@ class Rounds(Strategy):
             self._share(Churned(turn.round, "new link", turn.away_next, turn.facts))
             return
         degree, samples = self._degree, self.worker.samples
-        self._share(
-            Model(turn.round, turn.away_next, degree, samples, facts=turn.facts, payload=result.payload)
-        )
+        model = Model(turn.round, turn.away_next, degree, samples, facts=turn.facts, payload=result.payload)
+        self._share(model, result.with_model)
 
-    def _share(self, message: Model | Churned) -> None:
+    def _share(self, message: Model | Churned, with_model: Payload = None) -> None:
         round = self.through = message.round
         for old in [old for old in self._sent if old < round - 1]:
-            del self._sent[old], self._streaks[old]
+            del self._sent[old], self._outgoing[old]
         self._sent[round] = message
-        self._streaks[round] = {peer: link.streak for peer, link in self.links.items()}
+        self._outgoing[round] = {peer: self._addressed(peer, message, with_model) for peer in self.links}
         for peer in self.links.awaited(round):
             self._send(peer, round)
 
+    def _addressed(self, peer: int, message: Model | Churned, with_model: Payload = None) -> Model | Churned:
+        """The round's message as one neighbour gets it."""
+        link = self.links[peer]
+        if isinstance(message, Churned):
+            return message
+        if link.mixes_from > message.round:
+            return Churned(message.round, "new link", message.away, message.facts)
+        if peer in self._catching_up and with_model is not None:
+            return replace(message, streak=link.streak, payload=with_model)
+        # A neighbour that was lost when the round opened gets the model too, should it come back in time.
+        if peer in self._mixable and peer not in self._partners.send_to | self._catching_up:
+            return Churned(message.round, "not chosen", message.away, message.facts)
+        return replace(message, streak=link.streak)
+
     def _send(self, peer: int, round: int) -> None:
-        message = self._sent[round]
-        if isinstance(message, Model):
-            if self.links[peer].mixes_from > round:
-                message = Churned(round, "new link", message.away, message.facts)
-            else:
-                message = replace(message, streak=self._streaks[round].get(peer, 0))
-        self.links.send(peer, message)
+        self.links.send(peer, self._outgoing[round].get(peer) or self._addressed(peer, self._sent[round]))
 
     def greet(self, peer: int) -> None:
         for round in self._sent:
@@ -110,25 +130,32 @@ class Rounds(Strategy):
             self.membership.learn(message.facts)
             if isinstance(message, Churned):
                 skipped[peer] = message.reason
-            elif peer in self.links and self.links[peer].mixes_from <= round:
+            elif peer not in self.links or self.links[peer].mixes_from > round:
+                skipped[peer] = "new link"
+            elif self.turn.listens or self._takes_from(peer):
                 models[peer] = message
             else:
-                skipped[peer] = "new link"
+                skipped[peer] = "not chosen"
+        self._were_catching_up = {peer for peer, why in skipped.items() if why == "catching up"}
         merge = self._weigh(models)
         if merge:
             self.out.append(merge)
         merged = [part.peer for part in merge.parts] if merge else []
         skipped |= {peer: self.turn.idle or "no data" for peer in models if peer not in merged}
-        self.out.log(
-            "round",
-            round=round,
-            loss=self._loss,
-            idle=self.turn.idle,
-            merged=merged,
-            weights=[part.weight for part in merge.parts] if merge else [],
-            skipped={str(peer): why for peer, why in sorted(skipped.items())},
+        self.out.append(
+            e.RoundClosed(
+                round=round,
+                loss=self._loss,
+                idle=self.turn.idle,
+                merged=merged,
+                weights=[part.weight for part in merge.parts] if merge else [],
+                skipped={str(peer): why for peer, why in sorted(skipped.items()) if why != "not chosen"},
+            )
         )
         return bool(merged)
+
+    def _takes_from(self, peer: int) -> bool:
+        return peer in self._partners.take_from or self.spec.exchange.partners == "all"
 
     def _weigh(self, models: dict[int, Model]) -> Merge | None:
         if self.turn.idle:
@@ -138,46 +165,36 @@ class Rounds(Strategy):
         parts = []
         for peer, weight in mixing.RULES[self.spec.exchange.mixing](self._degree, models).items():
             link, model = self.links[peer], models[peer]
-            restart = link.streak != model.streak
+            one_way = self.spec.exchange.partners == "exponential"  # then only one end counts
+            restart = link.streak != model.streak and not one_way
             link.streak = 1 if restart else link.streak + 1
             link.degree = model.degree
-            parts.append(Part(peer, weight, model.payload, restart))
+            parts.append(Contribution(peer, weight, model.payload, restart, model.samples))
         return Merge(self.turn.round, tuple(parts))
 
     def _take_over(self, models: dict[int, Model], weights: dict[int, float] | None = None) -> Merge | None:
-        weights = {peer: 1 / len(models) for peer in models} if weights is None else weights
-        parts = tuple(Part(peer, weight, models[peer].payload) for peer, weight in weights.items())
+        """Replace the model by the weighted sum of those that came whole; by default, by their mean."""
+        whole = [peer for peer, model in models.items() if self._holds_model(model)]
+        weights = {peer: 1 / len(whole) for peer in whole} if weights is None else weights
+        parts = tuple(
+            Contribution(peer, weight, models[peer].payload, samples=models[peer].samples)
+            for peer, weight in weights.items()
+        )
         return Merge(self.turn.round, parts, replace=True) if parts else None
 
+    def _holds_model(self, model: Model) -> bool:
+        return self.sizes.shares_model or len(model.payload) > self.sizes.payload_bytes(self.spec)
 
-class Client(Rounds):
-    """Trains if it is sampled, and always ends the round with the aggregator's model."""
+    def is_left_behind(self, round: int) -> bool:
+        alive = self.links.alive(round).values()
+        return bool(alive) and all(link.round > round + 1 for link in alive)
 
-    def _begin(self) -> None:
-        turn, spec = self.turn, self.spec
-        count = max(1, round(spec.exchange.fraction * spec.nodes))
-        sample = random.Random(f"clients {spec.seed} {turn.round}").sample
-        if turn.idle or count == spec.nodes or self.me in sample(range(spec.nodes), count):
-            super()._begin()
-        else:
-            self._share(Churned(turn.round, "not sampled", turn.away_next, turn.facts))
+    def may_depart(self, round: int, hands_over: bool) -> bool:
+        """Neighbours that leave in the same round hand over one after the other, lowest id first."""
+        return not any(
+            link.round < round or (hands_over and link.leaving and peer < self.me)
+            for peer, link in self.links.awaited(round).items()
+        )
 
-    def _weigh(self, models: dict[int, Model]) -> Merge | None:
-        return self._take_over(models)
-
-
-class Hub(Rounds):
-    """The aggregator: it has no data, and sends only once it has averaged."""
-
-    def _begin(self) -> None:
-        self._averaged = False
-
-    def close(self) -> bool | None:
-        if not self._averaged and self.all_passed():
-            self._averaged = True
-            self._merge()
-            self.out.append(TrainSteps(self.turn.round, steps=0))
-        return True if self.through >= self.turn.round else None
-
-    def _weigh(self, models: dict[int, Model]) -> Merge | None:
-        return self._take_over(models, mixing.by_samples(models))
+    def stop_proposals(self, round: int, not_begun: int) -> list[tuple[int, int]]:
+        return [link.stop for link in self.links.awaited(round).values()]

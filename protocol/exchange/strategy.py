@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
 from protocol.node.actions import Outbox, Ready, Trained
 from protocol.node.links import Links
@@ -24,17 +25,34 @@ class Turn:
 
 
 class Strategy(ABC):
+    """One peer's part in the exchange of models. The node asks it whatever depends on the strategy."""
+
     turn: Turn
     worker: Ready
 
-    def __init__(self, spec: RunSpec, me: int, links: Links, membership: Membership, out: Outbox) -> None:
+    def __init__(
+        self, spec: RunSpec, sizes: Sizes, me: int, links: Links, membership: Membership, out: Outbox
+    ) -> None:
         self.spec = spec
+        self.sizes = sizes
         self.me = me
         self.links = links
         self.membership = membership
         self.out = out
         self.through = -1  # this peer will send no more models up to and including this round
-        self.age = 0
+
+    def take_worker(self, worker: Ready) -> None:
+        self.worker = worker
+
+    def skip_to(self, round: int) -> None:
+        """The next round to open is `round`."""
+        self.through = round - 1
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027 - most strategies have no state
+        pass
 
     @abstractmethod
     def open(self, turn: Turn) -> None: ...
@@ -53,6 +71,22 @@ class Strategy(ABC):
     @abstractmethod
     def close(self) -> bool | None:
         """None while the round must stay open; else whether any model was taken in."""
+
+    @abstractmethod
+    def is_left_behind(self, round: int) -> bool:
+        """Whether the neighbours have gone on without this peer, which must then skip to their round."""
+
+    @abstractmethod
+    def may_depart(self, round: int, hands_over: bool) -> bool:
+        """Whether the neighbours have all that they need from a peer that goes before `round`."""
+
+    @abstractmethod
+    def stop_proposals(self, round: int, not_begun: int) -> list[tuple[int, int]]:
+        """The (round, wave) pairs that must agree before this peer stops; see `node.stopping`."""
+
+    def obstacle(self) -> str | None:
+        """Why this peer cannot go on, if so."""
+        return None
 
     def acknowledged(self, peer: int) -> None:  # noqa: B027 - only gossip sends what is acknowledged
         """`peer` has received the last model sent to it, or never will."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from protocol.record.events import Event
 from protocol.wire.messages import Farewell, Message, Payload, SyntheticSet
 
 # Inputs.
@@ -47,6 +48,7 @@ class Ready:
 class Trained:
     loss: float | None
     payload: Payload = field(repr=False)
+    with_model: Payload = field(default=None, repr=False)  # if asked for: the same, with the whole model
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,17 +76,21 @@ Input = Tick | Received | Connected | Disconnected | Ready | Trained | Concluded
 class TrainSteps:
     round: int
     steps: int
-    share: bool = True  # whether `Trained` should carry the model
-    partners: tuple[int, ...] = ()  # the neighbours that it mixes with, paused ones too
+    share: bool = True  # whether `Trained` should carry what the method shares
+    neighbours: tuple[int, ...] = ()  # those that it may mix with, paused ones too
     gone: frozenset[int] = frozenset()  # the members known to be gone
+    with_model: bool = False  # a neighbour is catching up, and needs the whole model
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Contribution:
+    """What one neighbour sent, and what it counts for in a merge."""
+
     peer: int
     weight: float
     payload: Payload = field(repr=False)
     restart: bool = False  # the two ends disagree on this link's past, so both forget it
+    samples: int = 0  # in the neighbour's shard; gossip does not say
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,13 +98,22 @@ class Merge:
     """Move towards each part by its weight; or, with `replace`, become their weighted sum."""
 
     round: int
-    parts: tuple[Part, ...]
+    parts: tuple[Contribution, ...]
     replace: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class AddSets:
+    """Train on these synthetic sets from now on."""
+
     sets: tuple[SyntheticSet, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ForgetLink:
+    """The neighbour has left for good."""
+
+    peer: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +133,7 @@ class Conclude:
     round: int
 
 
-Job = TrainSteps | Merge | AddSets | Evaluate | Checkpoint | Conclude
+Job = TrainSteps | Merge | AddSets | ForgetLink | Evaluate | Checkpoint | Conclude
 
 # Actions for the loop.
 
@@ -150,12 +165,6 @@ class StoreSet:
 
 
 @dataclass(frozen=True, slots=True)
-class Log:
-    event: str
-    fields: dict[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
 class Crash:
     round: int  # as scheduled
 
@@ -167,11 +176,5 @@ class Exit:
     reason: str | None = None
 
 
-Action = Job | Send | Dial | HangUp | StoreSet | Log | Crash | Exit
-
-
-class Outbox(list[Action]):
-    """The actions of the input being handled."""
-
-    def log(self, event: str, **fields: Any) -> None:
-        self.append(Log(event, fields))
+Action = Job | Send | Dial | HangUp | StoreSet | Event | Crash | Exit  # an event is for the log
+Outbox = list[Action]  # the actions of the input being handled

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from protocol.config.spec import RunSpec
-from protocol.node.actions import Dial, HangUp, Outbox, Send
+from protocol.node.actions import Dial, ForgetLink, HangUp, Outbox, Send
+from protocol.record import events as e
 from protocol.wire.messages import Message
 
 GRACE = 1.0  # seconds for a neighbour's last messages to arrive after its connection closed
@@ -13,18 +14,18 @@ GRACE = 1.0  # seconds for a neighbour's last messages to arrive after its conne
 @dataclass(slots=True)
 class Link:
     since: int  # the first round in which the two ends wait for each other
-    mixes_from: int
+    mixes_from: int  # the first round in which they trade models
     # expected: may not have started yet. probing: should be up already. done: ended its run.
     state: Literal["expected", "probing", "alive", "lost", "done"]
-    streak: int = 0
+    streak: int = 0  # how often this end has mixed over the link
     degree: int = 0
     connected: bool = False
     dialled: float = 0
     deadline: float | None = None
     closed: bool = False  # the connection closed, and nothing has been heard on a new one
-    round: int = -1
-    through: int = -1
-    away: set[int] = field(default_factory=set)
+    round: int = -1  # this and the following are the neighbour's, as its last messages had them
+    through: int = -1  # it will send no more models up to and including this round
+    away: set[int] = field(default_factory=set)  # rounds in which it does not train
     leaving: bool = False
     stop: tuple[int, int] = (-1, 0)
 
@@ -46,7 +47,10 @@ class Links(dict[int, Link]):
         self._out = out
         self._silence = spec.network.silence
         self._unreachable: set[int] = set()
-        self.now = 0.0
+        self.now: float = 0.0
+
+    def set_clock(self, now: float) -> None:
+        self.now = now
 
     def open(self, peer: int, link: Link) -> None:
         self[peer] = link
@@ -54,7 +58,7 @@ class Links(dict[int, Link]):
 
     def close(self, peer: int) -> None:
         del self[peer]
-        self._out.append(HangUp(peer))
+        self._out.extend((HangUp(peer), ForgetLink(peer)))
 
     def send(self, peer: int, message: Message) -> None:
         """Nothing queues for a peer that is not connected; it is told the present when it connects."""
@@ -89,21 +93,21 @@ class Links(dict[int, Link]):
             link.deadline = self.now + (0 if link.state == "probing" else min(GRACE, self._silence))
         link.connected = False
 
-    def hurry(self) -> None:
-        """Give no more time to neighbours that have not started."""
+    def stop_waiting_for_starts(self) -> None:
+        """Treat neighbours that have not been heard yet like any other: silent for long, they are lost."""
         for link in self.values():
             if link.state == "expected":
                 link.state, link.deadline = "probing", None
 
-    def doubt(self, round: int) -> None:
-        """The run has reached `round`, so whoever was due before it has long been up, or is gone."""
+    def expect_earlier_members_soon(self, round: int) -> None:
+        """Shorten the wait for members that were due before `round`: by now they are up, or gone."""
         soon = self.now + (self._silence if self._spec.spans_machines else GRACE)
         for peer, link in self.items():
             if link.state == "expected" and not link.connected and self._spec.first_round(peer) < round:
                 link.deadline = min(link.deadline or soon, soon)
 
-    def excuse(self) -> None:
-        """This process was itself stopped for a while, so others' silence means nothing."""
+    def restart_deadlines(self) -> None:
+        """Count silence from now. This process was itself stopped for a while, and could not listen."""
         for link in self.values():
             link.deadline = None
             link.dialled = self.now
@@ -123,7 +127,7 @@ class Links(dict[int, Link]):
             if not link.connected and link.state != "done" and self.now > link.dialled + self._silence:
                 if link.awaited(round) and peer not in self._unreachable:
                     self._unreachable.add(peer)
-                    self._out.log("unreachable", neighbour=peer, address=self._address(peer))
+                    self._out.append(e.Unreachable(neighbour=peer, address=self._address(peer)))
                 self._dial(peer)
         return lost
 
@@ -141,12 +145,12 @@ class Links(dict[int, Link]):
         self[peer].dialled = self.now
         self._out.append(Dial(peer))
 
-    def snapshot(self) -> list[Any]:
+    def state_dict(self) -> list[Any]:
         return [
             [peer, link.since, link.mixes_from, link.state == "lost", link.streak, link.degree]
             for peer, link in sorted(self.items())
         ]
 
-    def restore(self, snapshot: list[Any]) -> None:
-        for peer, since, mixes_from, lost, streak, degree in snapshot:
+    def load_state_dict(self, state: list[Any]) -> None:
+        for peer, since, mixes_from, lost, streak, degree in state:
             self.open(peer, Link(since, mixes_from, "lost" if lost else "expected", streak, degree))

@@ -12,22 +12,20 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from protocol.config.churn import Timetable
-from protocol.config.spec import RunSpec, Sizes
-from protocol.exchange.gossip import Gossip
-from protocol.exchange.rounds import Client, Hub, Rounds
+from protocol.config.sizes import Sizes
+from protocol.config.spec import RunSpec
+from protocol.exchange.strategies import strategy_of
 from protocol.exchange.strategy import Strategy, Turn
-from protocol.node import actions as s
+from protocol.node import actions as a
+from protocol.node.links import Links
+from protocol.node.membership import Membership
 from protocol.node.neighbourhood import Neighbourhood
+from protocol.node.set_exchange import SetExchange
 from protocol.node.stopping import Stopping
+from protocol.record import events as e
 from protocol.wire.messages import Farewell, Status, SyntheticSet
 
 MAX_LISTENING = 50  # rounds that a newcomer waits for a model before it trains from its own
-
-
-def strategy_of(spec: RunSpec, me: int) -> type[Strategy]:
-    if spec.hub is not None:
-        return Hub if me == spec.hub else Client
-    return Gossip if spec.exchange.strategy == "gossip" else Rounds
 
 
 class Node:
@@ -50,31 +48,39 @@ class Node:
         self._crashed_at = crashed_at
         self._checkpoint_every = sizes.checkpoint_every(spec)
         self._timetable = Timetable(spec.churn, me, spec.seed)
-        self._out = s.Outbox()
-        self._around = Neighbourhood(spec, sizes, me, strategy_of(spec, me), self._status, self._out)
-        self._links, self._strategy = self._around.links, self._around.strategy
+        self._out: a.Outbox = []
+        self._links = Links(spec, self._out)
+        self._membership = Membership(spec, me)
+        self._strategy = strategy_of(spec, me)(spec, sizes, me, self._links, self._membership, self._out)
+        self._sets = SetExchange(spec, sizes, self._links, self._out) if spec.spreads_sets else None
+        self._neighbourhood = Neighbourhood(self._strategy, self._sets, self._status, self._out)
+        # Each of these gives its own state to a checkpoint, under this key.
+        self._parts: dict[str, Links | Membership | Strategy] = {
+            "links": self._links,
+            "facts": self._membership,
+            "strategy": self._strategy,
+        }
         self._stopping = Stopping(spec.members)
         self._stop_asked = False
         self._ready = False
         self._concluded = False
-        self._ending: s.Exit | None = None
+        self._ending: a.Exit | None = None
         self._phase: Literal["preparing", "boundary", "round", "departing", "closing", "ended"] = "preparing"
         self._saved = saved
         self.round: int = saved["round"] if saved else spec.first_round(me)
         # Rounds still to spend waiting for a model, and rounds paused so far.
         self._listening: int = saved["listening"] if saved else MAX_LISTENING * (spec.joins.get(me, 0) > 0)
         self._paused_for: int = saved["paused_for"] if saved else 0
-        self._strategy.age = saved["age"] if saved else 0
-        self._strategy.through = self.round - 1
+        self._strategy.skip_to(self.round)
         self._alone = False
         self._now: float | None = None
 
-    def handle(self, event: s.Input, now: float) -> list[s.Action]:
-        self._links.now = now
+    def handle(self, event: a.Input, now: float) -> list[a.Action]:
+        self._links.set_clock(now)
         if self._now is None:
-            self._around.start(self.round, self._saved)
+            self._start()
         elif now - self._now > self._spec.network.silence / 2:
-            self._links.excuse()
+            self._links.restart_deadlines()
             self._rejoining = True
         self._now = now
         if self._phase != "ended":
@@ -85,23 +91,30 @@ class Node:
         self._out.clear()
         return actions
 
-    def _take(self, event: s.Input) -> None:
+    def _start(self) -> None:
+        if self._saved:
+            for key, part in self._parts.items():
+                part.load_state_dict(self._saved[key])
+        else:
+            self._neighbourhood.open_planned_links(self.round)
+
+    def _take(self, event: a.Input) -> None:
         match event:
-            case s.Tick() | s.Received() | s.Connected() | s.Disconnected():
-                self._around.take(event, self.round)
-            case s.Ready():
+            case a.Tick() | a.Received() | a.Connected() | a.Disconnected():
+                self._neighbourhood.take(event, self.round)
+            case a.Ready():
                 self._ready = True
-                self._strategy.worker = event
-                if self._around.spread and event.own:
-                    self._around.spread.begin(event.own, self._stored_sets)
-            case s.Trained() if self._phase == "round":
+                self._strategy.take_worker(event)
+                if self._sets and event.own:
+                    self._sets.begin(event.own, self._stored_sets)
+            case a.Trained() if self._phase == "round":
                 self._strategy.trained(event)
-            case s.Concluded():
+            case a.Concluded():
                 self._concluded = True
-            case s.Failed():
-                self._out.log("error", round=self.round, reason=event.reason, trace=event.trace)
+            case a.Failed():
+                self._out.append(e.Error(round=self.round, reason=event.reason, trace=event.trace))
                 self._close("failed", event.reason)
-            case s.StopAsked():
+            case a.StopAsked():
                 self._stop_asked = True
 
     def _step(self) -> bool:
@@ -109,20 +122,16 @@ class Node:
         if self._phase == "ended":
             return False
         if self._ending:
-            if self._concluded and self._around.farewell_heard:
+            if self._concluded and self._neighbourhood.farewell_heard:
                 self._out.append(self._ending)
                 self._phase = "ended"
             return False
-        if self._around.spread:
-            self._around.spread.advance(self.round)
+        if self._sets:
+            self._sets.advance(self.round)
         self._follow_stop()
-        hub = self._spec.hub
-        if hub not in (None, self._me) and (hub not in self._links or self._links[hub].state == "lost"):
-            if self._stop_asked and self._phase == "preparing":
-                return self._close("interrupted")
-            return self._close(
-                "failed", "the aggregator is lost, and a federated run cannot go on without it"
-            )
+        if obstacle := self._strategy.obstacle():
+            stopped_early = self._stop_asked and self._phase == "preparing"
+            return self._close("interrupted") if stopped_early else self._close("failed", obstacle)
         match self._phase:
             case "preparing":
                 return self._prepare()
@@ -138,17 +147,16 @@ class Node:
         awaited = self._links.awaited(self.round)
         under_way = self._rejoining and any(link.round > self.round for link in awaited.values())
         if under_way or (self._stop_asked and self._spec.spans_machines):
-            self._links.hurry()
+            self._links.stop_waiting_for_starts()
         if not self._saved and any(link.through >= self.round for link in awaited.values()):
-            self._links.doubt(self.round)
-        spread = self._around.spread
-        if not self._ready or (spread and not spread.settled):
+            self._links.expect_earlier_members_soon(self.round)
+        if not self._ready or (self._sets and not self._sets.settled):
             return False
         for peer, link in awaited.items():
             early = not self._saved and link.round < self.round > self._spec.first_round(peer)
             if link.state != "alive" or early:  # a late member waits for those who came before it
                 return False
-        self._out.log("training", round=self.round, neighbours=list(self._links.alive(self.round)))
+        self._out.append(e.Training(round=self.round, neighbours=list(self._links.alive(self.round))))
         self._phase = "boundary"
         return True
 
@@ -160,20 +168,20 @@ class Node:
             return self._stopping.agreed and self._close("interrupted")
         if self._timetable.departure(self.round, self._crashed_at):
             self._phase = "departing"
-            self._around.announce()
+            self._neighbourhood.announce()
             return True
-        self._around.repair(self.round)
+        self._neighbourhood.repair(self.round)
         alone = not self._links.awaited(self.round)
         if alone and not self._alone:
-            self._out.log("alone", round=self.round, reason="no neighbour is there; training alone")
+            self._out.append(e.Alone(round=self.round, reason="no neighbour is there; training alone"))
         self._alone = alone
         if alone:
             self._listening = 0
-        if self._around.spread:
-            self._around.spread.release(self.round)
+        if self._sets:
+            self._sets.release(self.round)
         self._phase = "round"
         self._strategy.open(self._turn())
-        self._around.announce(only_to_leavers=True)
+        self._neighbourhood.announce(only_to_leavers=True)
         return True
 
     def _turn(self) -> Turn:
@@ -181,14 +189,13 @@ class Node:
         self._paused_for = self._paused_for + 1 if paused else 0
         catch_up = self._spec.exchange.catch_up
         returning = catch_up is not None and self._paused_for >= catch_up and not paused_next
-        membership = self._around.membership
         return Turn(
             self.round,
             "paused" if paused else "catching up" if self._listening else None,
             returning or self._listening > 0,
             self._away(self.round + 1),
-            membership.facts,
-            membership.gone,
+            self._membership.facts,
+            self._membership.gone,
         )
 
     def _away(self, round: int) -> bool:
@@ -198,18 +205,17 @@ class Node:
 
     def _jump(self) -> None:
         """Skip to the neighbours' round, if they went on while this peer was down or cut off."""
-        ahead = [link.round > self.round + 1 for link in self._links.alive(self.round).values()]
-        in_lockstep = isinstance(self._strategy, Rounds) and self._me != self._spec.hub
-        if any(ahead) and (self._rejoining or (in_lockstep and all(ahead))):
-            latest = max(link.round for link in self._links.alive(self.round).values())
+        latest = max((link.round for link in self._links.alive(self.round).values()), default=-1)
+        if (self._rejoining and latest > self.round + 1) or self._strategy.is_left_behind(self.round):
             target = min(latest, self._spec.train.rounds - 1)
-            self._out.log("jumped", round=target, skipped_from=self.round)
-            self.round, self._strategy.through = target, target - 1
+            self._out.append(e.Jumped(round=target, skipped_from=self.round))
+            self.round = target
+            self._strategy.skip_to(target)
             self._listening = MAX_LISTENING
         self._rejoining = False
 
     def _close_round(self) -> bool:
-        if self._around.spread and self._around.spread.pulling:
+        if self._sets and self._sets.pulling:
             return False
         merged = self._strategy.close()
         if merged is None:
@@ -218,7 +224,7 @@ class Node:
         self.round += 1
         if self.round < self._spec.train.rounds:
             if self._spec.evaluation.every and self.round % self._spec.evaluation.every == 0:
-                self._out.append(s.Evaluate(self.round - 1))
+                self._out.append(a.Evaluate(self.round - 1))
             if self._checkpoint_every and self.round % self._checkpoint_every == 0:
                 self._checkpoint()
         self._phase = "boundary"
@@ -228,51 +234,38 @@ class Node:
         """Wait until the neighbours have all that was sent to them, then go."""
         departure = self._timetable.departure(self.round, self._crashed_at)
         assert departure is not None
-        waits = isinstance(self._strategy, Rounds)
-        for peer, link in self._links.awaited(self.round).items():
-            # Neighbours that leave in the same round hand over one after the other, lowest id first.
-            if link.round < (self.round if waits else 0) or (
-                waits and link.leaving and peer < self._me and departure.kind == "leave"
-            ):
-                return False
+        if not self._strategy.may_depart(self.round, hands_over=departure.kind == "leave"):
+            return False
         if departure.kind == "leave":
             return self._close("left")
-        self._out.append(s.Crash(departure.round))
+        self._out.append(a.Crash(departure.round))
         self._phase = "ended"
         return False
 
     def _follow_stop(self) -> None:
-        if self._stop_asked or self._around.stop_heard:
-            proposals = [link.stop for link in self._links.awaited(self.round).values()]
+        if self._stop_asked or self._neighbourhood.stop_heard:
             not_begun = self.round + (self._phase in ("round", "departing"))
-            if self._spec.exchange.strategy == "gossip":  # nothing to line up: each stops where it is
-                proposals = [(not_begun, self._spec.members)]
+            proposals = self._strategy.stop_proposals(self.round, not_begun)
             if self._stopping.update(not_begun, proposals):
-                self._around.announce()
+                self._neighbourhood.announce()
 
     def _close(self, state: Farewell, reason: str | None = None) -> bool:
         if self._phase == "preparing" or state == "failed":
             self._concluded = True  # the worker has nothing to save, and may be busy or dead
         else:
-            if state == "interrupted":
+            if state != "left":  # a finished run may be given more rounds
                 self._checkpoint()
-            self._out.append(s.Conclude(state, self.round))
+            self._out.append(a.Conclude(state, self.round))
         if not self._ending:
-            self._around.say_farewell(state, self.round)
-        self._ending = s.Exit(state, self.round, reason)
+            self._neighbourhood.say_farewell(state, self.round)
+        self._ending = a.Exit(state, self.round, reason)
         self._phase = "closing"
         return True
 
     def _checkpoint(self) -> None:
-        state = {
-            "round": self.round,
-            "listening": self._listening,
-            "paused_for": self._paused_for,
-            "age": self._strategy.age,
-            "links": self._links.snapshot(),
-            "facts": self._around.membership.facts,
-        }
-        self._out.append(s.Checkpoint(self.round, state))
+        state: dict[str, Any] = {key: part.state_dict() for key, part in self._parts.items()}
+        state |= {"round": self.round, "listening": self._listening, "paused_for": self._paused_for}
+        self._out.append(a.Checkpoint(self.round, state))
 
     def _status(self) -> Status:
         through = self._strategy.through

@@ -5,9 +5,10 @@ notice, so the survivors around each dead region of the original graph form a ri
 that ring may be dead too, which enlarges the region, until the ring closes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 from protocol.config.spec import RunSpec
 from protocol.wire.messages import LEFT, LOST, MAX_COUNT, PRESENT, Fact
@@ -43,9 +44,15 @@ class Membership:
             elif node in self._known or node in self._horizon:
                 self._set(node, version, state)
 
+    def state_dict(self) -> tuple[Fact, ...]:
+        return self.facts
+
+    def load_state_dict(self, state: Iterable[Sequence[Any]]) -> None:
+        self.learn(Fact(*fact) for fact in state)
+
     def _set(self, node: int, version: int, state: int) -> None:
         self._known[node] = (min(version, MAX_COUNT), state)
-        self.facts = tuple((node, *news) for node, news in sorted(self._known.items()))  # type: ignore[misc]
+        self.facts = tuple(Fact(node, *news) for node, news in sorted(self._known.items()))  # type: ignore[arg-type]
         self.gone = frozenset(node for node, _, state in self.facts if state != PRESENT)
 
     @cached_property

@@ -1,128 +1,113 @@
 """A peer's dealings with its neighbours: greeting, heartbeats, losses, farewells and new links."""
 
 from collections.abc import Callable
-from typing import Any
 
-from protocol.config.spec import RunSpec, Sizes
 from protocol.exchange.strategy import Strategy
-from protocol.node import actions as s
-from protocol.node.links import Link, Links
-from protocol.node.membership import Membership, handover
+from protocol.node import actions as a
+from protocol.node.links import Link
+from protocol.node.membership import handover
 from protocol.node.set_exchange import SetExchange
+from protocol.record import events as e
 from protocol.wire import messages as m
 
 HEARTBEATS = 16  # in one silence limit
 
 
 class Neighbourhood:
+    """Handles what comes from the network. It passes models to the strategy, and sets to their exchange."""
+
     def __init__(
-        self,
-        spec: RunSpec,
-        sizes: Sizes,
-        me: int,
-        strategy: type[Strategy],
-        status: Callable[[], m.Status],
-        out: s.Outbox,
+        self, strategy: Strategy, sets: SetExchange | None, status: Callable[[], m.Status], out: a.Outbox
     ) -> None:
-        self._spec = spec
-        self._me = me
+        self._spec, self._me = strategy.spec, strategy.me
+        self._links, self._membership = strategy.links, strategy.membership
+        self._strategy = strategy
+        self._sets = sets
         self._status = status
         self._out = out
-        self.links = Links(spec, out)
-        self.membership = Membership(spec, me)
-        self.strategy = strategy(spec, me, self.links, self.membership, out)
-        budget = min(sizes.set_budget(spec), spec.network.max_message)
-        late = len(spec.joins) / spec.members
-        self.spread = (
-            SetExchange(spec.synthetic.hops, budget, late, self.links, out) if spec.spreads_sets else None
-        )
         self.stop_heard = False
         self._next_heartbeat = 0.0
         self._repaired: tuple[m.Fact, ...] = ()
         self._farewell: m.Churned | None = None
         self._unheard: dict[int, m.Churned] = {}  # farewells not yet acknowledged
 
-    def start(self, round: int, saved: dict[str, Any] | None) -> None:
-        if saved:
-            self.links.restore(saved["links"])
-            self.membership.learn(map(tuple, saved["facts"]))
-            return
+    def open_planned_links(self, round: int) -> None:
         peers = set(self._spec.neighbours[self._me])
         if self._spec.exchange.repair and self._spec.joins:
             # Whoever starts while some members are still to come is linked around them.
             for start in {0, *map(self._spec.first_round, self._spec.joins)} - set(range(round)):
-                ring = self.membership.bridges(start, every_region=True)
+                ring = self._membership.bridges(start, every_region=True)
                 peers |= {peer for peer in ring if start in (round, self._spec.first_round(peer))}
         for peer in sorted(peers):
             since = max(round, self._spec.first_round(peer))
             away = {since} if self._spec.joins.get(peer, 0) > since else set()
-            self.links.open(peer, Link(since, since, "expected", away=away))
+            self._links.open(peer, Link(since, since, "expected", away=away))
 
-    def take(self, event: s.Tick | s.Received | s.Connected | s.Disconnected, round: int) -> None:
+    def take(self, event: a.Tick | a.Received | a.Connected | a.Disconnected, round: int) -> None:
         match event:
-            case s.Received():
+            case a.Received():
                 self._receive(event.sender, event.message, event.fault, round)
-            case s.Connected() if event.peer in self.links:
-                self.links.connected(event.peer)
+            case a.Connected() if event.peer in self._links:
+                self._links.connected(event.peer)
                 self._greet(event.peer)
-            case s.Disconnected() if event.peer in self.links:
-                self.links.disconnected(event.peer)
+            case a.Disconnected() if event.peer in self._links:
+                self._links.disconnected(event.peer)
                 if self._farewell:
                     self._unheard.pop(event.peer, None)
-            case s.Tick():
-                for peer, reason in self.links.expire(round).items():
+            case a.Tick():
+                for peer, reason in self._links.expire(round).items():
                     self._lose(peer, reason, round)
-                if self.links.now >= self._next_heartbeat:
-                    self._next_heartbeat = self.links.now + self._spec.network.silence / HEARTBEATS
+                if self._links.now >= self._next_heartbeat:
+                    self._next_heartbeat = self._links.now + self._spec.network.silence / HEARTBEATS
                     self.announce()
 
     def announce(self, only_to_leavers: bool = False) -> None:
-        for peer, link in self.links.items():
+        for peer, link in self._links.items():
             if link.leaving or not only_to_leavers:
                 self._report_to(peer)
 
     def _report_to(self, peer: int) -> None:
-        self.links.send(peer, self._unheard.get(peer, self._farewell) or self._status())
+        self._links.send(peer, self._unheard.get(peer, self._farewell) or self._status())
 
     def _greet(self, peer: int) -> None:
-        """Tell a neighbour the present. The status goes last, since it says that nothing more will come."""
-        if self.spread:
-            self.spread.greet(peer)
-        self.strategy.greet(peer)
+        """Send a neighbour what it may have missed. The status goes last: it says that no more will come."""
+        if self._sets:
+            self._sets.greet(peer)
+        self._strategy.greet(peer)
         self._report_to(peer)
 
     def _receive(self, peer: int, message: m.Message, fault: str | None, round: int) -> None:
         if fault:
-            self._out.log("dropped", round=round, sender=peer, reason=fault)
+            self._out.append(e.Dropped(round=round, sender=peer, reason=fault))
         if isinstance(message, m.Churned) and message.reason in m.FAREWELLS:
             self._hear_farewell(peer, message, round)
             return
-        if peer not in self.links:
-            if not self._spec.exchange.repair or self.membership.has_left(peer):
+        if peer not in self._links:
+            if not self._spec.exchange.repair or self._membership.has_left(peer):
                 return
             self._link(peer, round, "it asked")
-        link = self.links[peer]
+        link = self._links[peer]
         before = link.state
-        self.links.heard(peer)
+        self._links.heard(peer)
         if before == "lost":
-            self.membership.observe(peer, m.PRESENT)
-            self._out.log("back", round=round, neighbour=peer)
+            self._membership.observe(peer, m.PRESENT)
+            self._out.append(e.Back(round=round, neighbour=peer))
             self._greet(peer)
         match message:
             case m.Status():
                 self._hear_status(peer, message)
             case m.Model() | m.Churned():
-                self.strategy.receive(peer, message, fault, round)
+                self._strategy.receive(peer, message, fault, round)
                 self._drop_leavers(message.facts)
             case m.Ack(of="model"):
-                self.strategy.acknowledged(peer)
+                self._strategy.acknowledged(peer)
             case m.Ack():
                 self._unheard.pop(peer, None)
-            case m.Catalog() | m.Want() | m.SyntheticSet() if self.spread:
-                self.spread.receive(peer, message, fault)
+            case m.Catalog() | m.Want() | m.SyntheticSet() if self._sets:
+                self._sets.receive(peer, message, fault)
 
     def _hear_status(self, peer: int, status: m.Status) -> None:
-        link = self.links[peer]
+        link = self._links[peer]
         restarted = status.round < link.round  # and so quickly that it was never missed
         if restarted:
             link.through = -1
@@ -138,16 +123,16 @@ class Neighbourhood:
     def _drop_leavers(self, facts: tuple[m.Fact, ...]) -> None:
         """Stop waiting for members that left before this peer came or came back."""
         for node, _, state in facts:
-            if state == m.LEFT and node in self.links and self.links[node].state != "alive":
-                self.membership.observe(node, m.LEFT)
+            if state == m.LEFT and node in self._links and self._links[node].state != "alive":
+                self._membership.observe(node, m.LEFT)
                 self._forget(node)
-                self.links.close(node)
+                self._links.close(node)
 
     def _hear_farewell(self, peer: int, farewell: m.Churned, round: int) -> None:
-        if peer not in self.links:
+        if peer not in self._links:
             return
-        self.links.send(peer, m.Ack("farewell"))
-        link = self.links[peer]
+        self._links.send(peer, m.Ack("farewell"))
+        link = self._links[peer]
         if link.state == "done" or (link.state == "lost" and farewell.reason == "failed"):
             return
         self._forget(peer)
@@ -155,59 +140,59 @@ class Neighbourhood:
             link.state = "done"
             self.stop_heard |= farewell.reason == "interrupted"
             return
-        self._out.log("churned", round=round, neighbour=peer, reason=farewell.reason)
-        self.strategy.receive(peer, farewell, None, round)
+        self._out.append(e.Churned(round=round, neighbour=peer, reason=farewell.reason))
+        self._strategy.receive(peer, farewell, None, round)
         if farewell.reason == "failed":
             link.state = "lost"
             self._lose(peer, "it failed", round)
             return
-        self.membership.observe(peer, m.LEFT)
-        self.membership.learn(farewell.facts)
-        self.links.close(peer)
+        self._membership.observe(peer, m.LEFT)
+        self._membership.learn(farewell.facts)
+        self._links.close(peer)
         if self._spec.exchange.repair and not self._farewell:
             for other in farewell.links:
-                if other not in self.links and other != self._me and other < self._spec.members:
+                if other not in self._links and other != self._me and other < self._spec.members:
                     self._link(other, round, f"{peer} left")
 
     def _lose(self, peer: int, reason: str, round: int) -> None:
         self._forget(peer)
         if not self._farewell:
-            self._out.log("lost", round=round, neighbour=peer, reason=reason)
-            self.membership.observe(peer, m.LOST)
+            self._out.append(e.Lost(round=round, neighbour=peer, reason=reason))
+            self._membership.observe(peer, m.LOST)
             self.repair(round)
 
     def _forget(self, peer: int) -> None:
         self._unheard.pop(peer, None)
-        self.strategy.acknowledged(peer)
-        if self.spread:
-            self.spread.forget(peer)
+        self._strategy.acknowledged(peer)
+        if self._sets:
+            self._sets.forget(peer)
 
     def repair(self, round: int) -> None:
         if not self._spec.exchange.repair:
             return
-        stranded = all(link.state == "lost" or link.since > round for link in self.links.values())
-        if self.membership.facts is not self._repaired or stranded:
-            self._repaired = self.membership.facts
-            for peer in sorted(self.membership.bridges(round, every_region=stranded) - self.links.keys()):
+        stranded = all(link.state == "lost" or link.since > round for link in self._links.values())
+        if self._membership.facts is not self._repaired or stranded:
+            self._repaired = self._membership.facts
+            for peer in sorted(self._membership.bridges(round, every_region=stranded) - self._links.keys()):
                 self._link(peer, round, "members between are gone")
 
     def _link(self, peer: int, round: int, reason: str) -> None:
-        self._out.log("linked", round=round, neighbour=peer, reason=reason)
-        self.links.open(peer, Link(round, round + 1, "probing"))
+        self._out.append(e.Linked(round=round, neighbour=peer, reason=reason))
+        self._links.open(peer, Link(round, round + 1, "probing"))
 
     def say_farewell(self, reason: m.Farewell, round: int) -> None:
-        alive = self.links.alive(round)
+        alive = self._links.alive(round)
         hands_over = reason == "left" and self._spec.exchange.repair
         degrees = {peer: link.degree for peer, link in alive.items()}
         new_links = handover(self._spec, degrees) if hands_over else {}
         self._farewell = m.Churned(round, reason)
-        for peer, link in self.links.items():
+        for peer, link in self._links.items():
             farewell = m.Churned(
-                round, reason, facts=self.membership.facts, links=tuple(new_links.get(peer, ()))
+                round, reason, facts=self._membership.facts, links=tuple(new_links.get(peer, ()))
             )
             if peer in alive and (link.connected or not link.closed):
                 self._unheard[peer] = farewell
-            self.links.send(peer, farewell)
+            self._links.send(peer, farewell)
 
     @property
     def farewell_heard(self) -> bool:

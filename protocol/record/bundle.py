@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Self
 
 from protocol.config.plugin import plugin_of
-from protocol.config.spec import RunSpec, Sizes
+from protocol.config.sizes import Sizes
+from protocol.config.spec import RunSpec
 from protocol.record.folder import RunFolder
 
-# What each machine may have its own way. Data and model count by what they turn out to be, not by path.
+# What each machine may have its own way. Data and code count by what they turn out to be, not by path.
 _LOCAL: dict = {
     **dict.fromkeys(("addresses", "device", "cuda_graphs", "evaluation", "checkpoints"), True),
+    **dict.fromkeys(("version", "method", "task", "from_run", "warnings"), True),
     "data": {"source", "partition", "folders", "test"},
     "model": {"name", "pretrained"},
     "network": {"startup", "restart_after"},
@@ -36,10 +38,13 @@ class Bundle(RunFolder):
     def shards(self) -> Path:
         return self.home / "shards"
 
+    def code(self, role: str) -> Path:
+        """A copy of the user's file, where the model, the method or the task is `file.py:name`."""
+        return self.home / f"{role}.py"
+
     @property
-    def model_code(self) -> Path:
-        """A copy of the user's `file.py`, where the model is `file.py:function`."""
-        return self.home / "model.py"
+    def all_code(self) -> list[Path]:
+        return sorted(self.home.glob("*.py"))
 
     @property
     def keys(self) -> Path:
@@ -59,8 +64,9 @@ class Bundle(RunFolder):
 
 def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:
     """The run's id and a digest of its terms. Messages carry it, so members that differ refuse each other."""
-    model = plugin.function if (plugin := plugin_of(spec.model.name)) else spec.model.name
-    terms = [spec.model_dump(exclude=_LOCAL), model, sizes.model_dump()]
+    named = (spec.model.name, spec.method, spec.task)
+    code = [plugin.function if (plugin := plugin_of(name)) else name for name in named]
+    terms = [spec.model_dump(exclude=_LOCAL), code, sizes.model_dump()]
     digest = hashlib.sha256(json.dumps(terms, sort_keys=True).encode())
     for content in files:
         digest.update(hashlib.sha256(content).digest())

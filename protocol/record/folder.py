@@ -1,10 +1,14 @@
 """Where things lie in a run folder."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from protocol.config.spec import RunSpec
+from protocol.config.spec import FORMAT, RunSpec
 from protocol.errors import InputError
+from protocol.record.events import Event, parse
+from protocol.record.migration import check_version
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,11 @@ class PeerFolder:
     @property
     def events(self) -> Path:
         return self.path / "events.jsonl"
+
+    def read_events(self) -> Iterator[Event]:
+        if self.events.exists():
+            with open(self.events, "rb") as lines:
+                yield from parse(lines)
 
     @property
     def pid(self) -> Path:
@@ -55,7 +64,13 @@ class RunFolder:
             below = sorted(self.path.glob("*/run.json")) or sorted(self.path.glob("*/*/run.json"))
             hint = f"; runs lie below it, such as {below[0].parent}" if below else ""
             raise InputError(f"{self.path} is not a run folder: it has no run.json{hint}")
-        return RunSpec.from_json(self.spec.read_text(encoding="utf-8-sig"), str(self.spec))
+        try:
+            raw = json.loads(self.spec.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{self.spec} is not valid JSON: {error}") from None
+        if isinstance(raw, dict):
+            check_version(self.spec, raw.get("version", FORMAT), InputError)
+        return RunSpec.checked(raw, str(self.spec))
 
     @property
     def summary(self) -> Path:
@@ -68,8 +83,13 @@ class RunFolder:
 
     @property
     def initial(self) -> Path:
-        """The weights from which every peer starts."""
+        """The weights from which every peer starts. Its metadata has the run's `Schema`."""
         return self.path / "initial.safetensors"
+
+    @property
+    def inherited(self) -> Path:
+        """The sets of earlier runs' members, where the run was started with `--from`."""
+        return self.path / "inherited"
 
     @property
     def host_log(self) -> Path:

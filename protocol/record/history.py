@@ -1,104 +1,95 @@
-"""One peer's story, told by its event log. See docs/formats.md for the events."""
+"""One peer's state and figures, as its event log tells them."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import TypeVar, cast
 
-Event = dict[str, Any]
-EVENTS = (
-    *("start", "ready", "condensing", "condensed", "set", "training", "round", "evaluation", "evaluating"),
-    *("churned", "lost", "back", "unreachable", "linked", "alone", "jumped", "dropped", "refused"),
-    *("error", "crash", "end", "departed"),
-)
+from protocol.record import events as e
+
 GONE = ("left", "crashed", "failed")
-_ROUND_LINE = b'{"event": "round"'
+E = TypeVar("E", bound=e.Event)
 
-
-def parse(lines: Iterable[bytes], every_round: bool = True) -> Iterator[Event]:
-    """The events in a log. A line torn by a kill is skipped.
-
-    Without `every_round`, only the last of each run of closed rounds is parsed, which is much faster.
-    """
-    held = b""
-    for line in lines:
-        if not every_round and line.startswith(_ROUND_LINE):
-            held = line if line.endswith(b"}\n") else held
-            continue
-        yield from _decode(held)
-        yield from _decode(line)
-        held = b""
-    yield from _decode(held)
-
-
-def _decode(line: bytes) -> Iterator[Event]:
-    try:
-        event = json.loads(line) if line else None
-    except ValueError:
-        return
-    if isinstance(event, dict) and "event" in event and "time" in event:
-        yield event
+_PHASE_AFTER: dict[type[e.Event], str] = {
+    e.Condensing: "condensing",
+    e.Condensed: "exchanging",
+    e.Training: "training",
+    e.Evaluating: "evaluating",
+    e.Crash: "crashed",
+}
+_CLOCK_OF = {
+    "starting": "startup",
+    "condensing": "condense",
+    "exchanging": "condense",
+    "evaluating": "evaluate",
+}
 
 
 class History:
     """What holds now. Where a peer went back to a checkpoint, the rounds it did again count once."""
 
-    def __init__(self, events: Iterable[Event] = ()) -> None:
+    def __init__(self, events: Iterable[e.Event] = ()) -> None:
         self.phase = "waiting"  # starting, condensing, exchanging, training, evaluating, or how it ended
         self.round = 0  # the number of rounds behind it
-        self.rounds: dict[int, Event] = {}
-        self.evaluations: dict[int, Event] = {}
-        self.latest: dict[str, Event] = {}  # of each kind
+        self.evaluations: dict[int, e.Evaluation] = {}
+        self.method_metrics: dict[int, e.Scores] = {}  # by round
+        self.warnings: dict[tuple[str, str], None] = {}  # kind and text, in order of time
         self.crashes: list[int] = []  # the scheduled ones that have happened
         self.lives = 0
         self.seconds: dict[str, float] = defaultdict(float)  # wall-clock, over all its lives
-        self.bytes: Counter[str] = Counter()
+        self._latest: dict[type[e.Event], e.Event] = {}
         self._clock = 0.0
-        self._counted: Counter[str] = Counter()
+        self._earlier_bytes: Counter[str] = Counter()  # of the lives before this one
+        self._traffic: e.RoundClosed | e.End | None = None  # the last count in this life
         for event in events:
             self.add(event)
 
-    def add(self, event: Event) -> None:
-        kind = event["event"]
-        if kind == "start":
-            self._begin_life(event)
-        if kind != "departed":
-            self._pass_time(event)
-        self.latest[kind] = event
-        for key in ("sent", "received"):
-            if key in event:
-                self.bytes[key] += event[key] - self._counted[key]
-                self._counted[key] = event[key]
-        if kind == "round":
-            self.rounds[event["round"]] = event
-            self.round = event["round"] + 1
-        elif kind == "evaluation":
-            self.evaluations[event["round"]] = event
-        elif kind == "crash":
-            self.crashes.append(event["round"])
-        elif kind == "end":
-            self.round = event["round"]
-        self.phase = _PHASE_AFTER.get(kind) or (event["state"] if kind == "end" else self.phase)
+    def last(self, kind: type[E]) -> E | None:
+        return cast(E | None, self._latest.get(kind))
 
-    def _begin_life(self, event: Event) -> None:
+    def add(self, event: e.Event) -> None:
+        if isinstance(event, e.Start):
+            self._begin_life(event)
+        self._latest[type(event)] = event
+        if event.time > self._clock and not isinstance(event, e.Departed):
+            self.seconds[_CLOCK_OF.get(self.phase, "train")] += event.time - self._clock
+            self._clock = event.time
+        match event:
+            case e.RoundClosed():
+                self.round, self._traffic = event.round + 1, event
+            case e.MethodMetrics():
+                self.method_metrics[event.round] = event.metrics
+            case e.Evaluation():
+                self.evaluations[event.round] = event
+                if self.phase == "training":
+                    self.seconds["train"] -= event.seconds
+                    self.seconds["evaluate"] += event.seconds
+            case e.Warned():
+                self.warnings[event.topic, event.text] = None
+            case e.Crash():
+                self.crashes.append(event.round)
+            case e.End():
+                self.round, self.phase = event.round, event.state
+                self._traffic = event if event.sent >= 0 else self._traffic
+        self.phase = _PHASE_AFTER.get(type(event), self.phase)
+
+    def _begin_life(self, start: e.Start) -> None:
         self.lives += 1
         self.phase = "starting"
-        self.round = start = event["round"]
-        self.rounds = {round: kept for round, kept in self.rounds.items() if round < start}
-        self.evaluations = {round: kept for round, kept in self.evaluations.items() if round < start}
-        if event["resumed"]:
-            self.crashes = [round for round in self.crashes if round < start]
-        for kind in ("end", "departed"):
-            self.latest.pop(kind, None)
-        self._clock = event["launched"]
-        self._counted.clear()
+        self.round = start.round
+        self.evaluations = {round: kept for round, kept in self.evaluations.items() if round < start.round}
+        self.method_metrics = {r: kept for r, kept in self.method_metrics.items() if r < start.round}
+        if start.resumed:
+            self.crashes = [round for round in self.crashes if round < start.round]
+        for kind in (e.End, e.Departed):
+            self._latest.pop(kind, None)
+        self._clock = start.launched
+        self._earlier_bytes, self._traffic = self.bytes, None
 
-    def _pass_time(self, event: Event) -> None:
-        elapsed, self._clock = max(0, event["time"] - self._clock), max(self._clock, event["time"])
-        self.seconds[_CLOCK_OF.get(self.phase, "train")] += elapsed
-        if event["event"] == "evaluation" and self.phase == "training":
-            self.seconds["train"] -= event["seconds"]
-            self.seconds["evaluate"] += event["seconds"]
+    @property
+    def bytes(self) -> Counter[str]:
+        """`sent` and `received`, over all its lives."""
+        last = self._traffic
+        return self._earlier_bytes + (Counter(sent=last.sent, received=last.received) if last else Counter())
 
     @property
     def ended(self) -> bool:
@@ -111,20 +102,5 @@ class History:
         return "running" if alive else "crashed"
 
     @property
-    def evaluation(self) -> Event | None:
+    def evaluation(self) -> e.Evaluation | None:
         return self.evaluations[max(self.evaluations)] if self.evaluations else None
-
-
-_PHASE_AFTER = {
-    "condensing": "condensing",
-    "condensed": "exchanging",
-    "training": "training",
-    "evaluating": "evaluating",
-    "crash": "crashed",
-}
-_CLOCK_OF = {
-    "starting": "startup",
-    "condensing": "condense",
-    "exchanging": "condense",
-    "evaluating": "evaluate",
-}

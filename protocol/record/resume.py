@@ -28,7 +28,9 @@ def kept_checkpoints(spec: RunSpec, node: int, every: int) -> int:
 
 def is_over(spec: RunSpec, node: int, history: History) -> bool:
     """Whether a peer's part has ended as planned."""
-    return history.phase in ("left", "finished") or any(
+    if history.phase == "finished":
+        return history.round >= spec.train.rounds  # or else the run has been given more rounds
+    return history.phase == "left" or any(
         event.node == node and event.kind == "crash" and event.is_final and event.round in history.crashes
         for event in spec.churn.events
     )

@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from protocol.config.spec import FORMAT, RunSpec
+from protocol.record import events as e
 from protocol.record.history import History
+from protocol.record.warnings import warnings_of
 
-METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "specificity", "f1", "loss")
+METRICS = (*e.CLASS_METRICS, "loss")  # those with a key of their own in the summary
 EXIT_STATUS = {"finished": 0, "failed": 1, "interrupted": 130}
 
 
-def spread(values: Iterable[float | None]) -> dict[str, float] | None:
+def mean_and_std(values: Iterable[float | None]) -> dict[str, float] | None:
     known = [value for value in values if value is not None]
     return {"mean": statistics.fmean(known), "std": statistics.pstdev(known)} if known else None
 
@@ -20,7 +22,7 @@ def summarize(
     spec: RunSpec, histories: Mapping[int, History], alive: Collection[int] = (), hosted: bool = False
 ) -> dict[str, Any]:
     """`alive` are the members whose process is running now; `hosted` says that their host still is."""
-    states = {node: history.state(node in alive) for node, history in histories.items()}
+    states = {node: _state(spec, history, node in alive) for node, history in histories.items()}
     state, error = ("running", None) if hosted else _outcome(spec, histories, states)
     if state != "running":
         never = "interrupted" if state == "interrupted" else "crashed"
@@ -28,24 +30,41 @@ def summarize(
     peers = [_peer(spec, node, histories[node], states[node]) for node in range(spec.nodes)]
     finished = [histories[node] for node in range(spec.nodes) if states[node] == "finished"]
     finals = [history.evaluation for history in finished if history.evaluation]
-    accuracies = [final["accuracy"] for final in finals]
-    recalls = zip(*(final["class_recall"] for final in finals), strict=True)
-    started = [history for history in histories.values() if "ready" in history.latest]
+    metrics = _by_name([final.scores for final in finals])
+    recalls = zip(*(final.class_recall for final in finals), strict=True)
+    started = [ready for history in histories.values() if (ready := history.last(e.Ready))]
+    departed = [found for node in range(spec.nodes) if (found := histories[node].last(e.Departed))]
+    logged = [last for history in finished if (last := history.last(e.MethodMetrics))]
     return {
         "version": FORMAT,
         "state": state,
         "error": error,
-        "method": spec.method,
-        **{metric: spread(final[metric] for final in finals) for metric in METRICS},
-        "departed_accuracy": spread(peer["departed_accuracy"] for peer in peers),
-        "accuracy_quartiles": _quartiles(accuracies),
-        "classes": started[0].latest["ready"]["classes"] if started else [],
-        "class_recall": [found and found["mean"] for found in map(spread, recalls)],
+        "method": spec.method_label,
+        "warnings": warnings_of(spec, histories),
+        **{metric: metrics.get(metric) for metric in METRICS},
+        "metrics": metrics,
+        "departed_metrics": _by_name([found.metrics for found in departed]),
+        "method_metrics": _by_name([found.metrics for found in logged]),
+        "departed_accuracy": mean_and_std(peer["departed_accuracy"] for peer in peers),
+        "accuracy_quartiles": _quartiles([final.accuracy for final in finals if final.accuracy is not None]),
+        "classes": started[0].classes if started else [],
+        "class_recall": [found and found["mean"] for found in map(mean_and_std, recalls)],
         "bytes": sum(history.bytes["sent"] for history in histories.values()),
         "seconds": _seconds(finished or list(histories.values())),
         "peers": peers,
         "aggregator": None if spec.hub is None else {"id": spec.hub, "state": states[spec.hub]},
     }
+
+
+def _state(spec: RunSpec, history: History, alive: bool) -> str:
+    """A peer that finished before the run was given more rounds has yet to do those."""
+    state = history.state(alive)
+    return "interrupted" if state == "finished" and history.round < spec.train.rounds else state
+
+
+def _by_name(peers: list[e.Scores]) -> dict[str, dict[str, float]]:
+    names = dict.fromkeys(name for scores in peers for name in scores)
+    return {name: found for name in names if (found := mean_and_std(scores.get(name) for scores in peers))}
 
 
 def _outcome(
@@ -55,8 +74,8 @@ def _outcome(
         return "running", None
     causes: dict[str, list[str]] = {}
     for node, state in states.items():
-        if state == "failed":
-            causes.setdefault(histories[node].latest["end"]["reason"], []).append(spec.name(node))
+        if state == "failed" and (end := histories[node].last(e.End)):
+            causes.setdefault(str(end.reason), []).append(spec.name(node))
     if causes:
         return "failed", "; ".join(f"{_who(names)}: {cause}" for cause, names in causes.items())
     if "interrupted" in states.values() or set(states.values()) == {"waiting"}:
@@ -73,14 +92,16 @@ def _who(names: list[str]) -> str:
 
 
 def _peer(spec: RunSpec, node: int, history: History, state: str) -> dict[str, Any]:
+    evaluation, departed, ready = history.evaluation, history.last(e.Departed), history.last(e.Ready)
     return {
         "id": node,
         "name": spec.name(node),
         "state": state,
         "round": history.round,
-        "accuracy": (history.evaluation or {}).get("accuracy"),
-        "departed_accuracy": history.latest.get("departed", {}).get("accuracy"),
-        "samples": history.latest.get("ready", {}).get("samples"),
+        "accuracy": evaluation and evaluation.accuracy,
+        "departed_accuracy": departed and departed.accuracy,
+        "metrics": evaluation.scores if evaluation else {},
+        "samples": ready and ready.samples,
     }
 
 
@@ -92,7 +113,7 @@ def _quartiles(values: list[float]) -> list[float] | None:
 
 def _seconds(histories: list[History]) -> dict[str, float]:
     """Each phase is the mean over peers; the total is that of the longest-lived, and the scoring after it."""
-    scoring = max(history.latest.get("departed", {}).get("seconds", 0) for history in histories)
+    scoring = max((found.seconds for history in histories if (found := history.last(e.Departed))), default=0)
     phases = {
         phase: statistics.fmean(history.seconds[phase] for history in histories)
         for phase in ("startup", "condense", "train", "evaluate")

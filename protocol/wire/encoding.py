@@ -1,20 +1,20 @@
-"""Messages as frames: a msgpack header, then at most one raw tensor. See docs/protocol.md."""
+"""Messages as frames: a msgpack header, then at most one frame of raw tensors. See docs/protocol.md."""
 
 import dataclasses
-import math
 import reprlib
 from collections.abc import Sequence
 from typing import Any, get_args
 
 import msgpack
-import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from protocol.config.spec import RunSpec, Sizes
+from protocol.config.sizes import Sizes
+from protocol.config.spec import RunSpec
 from protocol.errors import WireError
 from protocol.wire.messages import Catalog, Message, Model, Payload, SyntheticSet
+from protocol.wire.payload import all_finite, set_arrays, split
 
-VERSION = 1
+VERSION = 2
 MAX_HEADER = 2**18
 MAX_FRAMES = 2
 
@@ -27,15 +27,16 @@ _FIELDS = {
 }
 
 
-class Codec:
+class Encoding:
     """Encodes and decodes the messages of one run."""
 
     def __init__(self, spec: RunSpec, sizes: Sizes) -> None:
         self._spec = spec
         self._sizes = sizes
-        self._dtype = np.dtype(spec.model.wire).newbyteorder("<")
+        self._tensors = sizes.payload(spec, with_model=True)
+        self._lengths = sorted({sizes.payload_bytes(spec, with_model) for with_model in (False, True)})
         sets = sizes.set_budget(spec) if spec.spreads_sets else 0
-        self.max_frame = max(MAX_HEADER, sizes.model_bytes(spec), min(sets, spec.network.max_message))
+        self.max_frame = max(MAX_HEADER, self._lengths[-1], min(sets, spec.network.max_message))
         self._longest_array = max(16, spec.members, len(sizes.classes))
 
     def encode(self, sender: int, message: Message) -> list[Payload]:
@@ -50,13 +51,13 @@ class Codec:
             raise WireError(f"a message has 1 to {MAX_FRAMES} frames, not {len(frames)}")
         version, run, claimed, name, body = _unpack(frames[0], self._longest_array)
         if version != VERSION:
-            raise WireError(f"wire version {_shown(version)}, not {VERSION}")
+            raise WireError(f"wire version {_abridged(version)}, not {VERSION}")
         if run != self._spec.id:
             raise WireError("the message belongs to another run")
         if claimed != sender:
-            raise WireError(f"false sender: member {sender} spoke as {_shown(claimed)}")
+            raise WireError(f"false sender: member {sender} spoke as {_abridged(claimed)}")
         if not isinstance(name, str) or name not in _KINDS or not isinstance(body, dict):
-            raise WireError(f"unknown kind of message {_shown(name)}")
+            raise WireError(f"unknown kind of message {_abridged(name)}")
         has_payload = _KINDS[name] in (Model, SyntheticSet)
         if len(frames) != 1 + has_payload:
             raise WireError(f"a {name} message has {1 + has_payload} frames, not {len(frames)}")
@@ -67,33 +68,31 @@ class Codec:
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
             raise WireError(f"bad {name} header: {first['loc']!r:.60}: {first['msg']}") from None
-        origins = [offer[0] for offer in message.offers] if isinstance(message, Catalog) else []
+        origins = [offer.origin for offer in message.offers] if isinstance(message, Catalog) else []
         if max(origins, default=0) >= self._spec.members:
             raise WireError(f"a catalog offers a set of {max(origins)}, who is not a member")
         return message
 
     def fault(self, message: Message) -> str | None:
-        """Why the tensor of a well-formed message must not be used, if so."""
+        """Why the tensors of a well-formed message must not be used, if so."""
         if isinstance(message, Model):
-            expected = self._sizes.model_bytes(self._spec)
-            if len(message.payload) != expected:
-                return f"wrong-shaped model: {len(message.payload)} bytes, not {expected}"
-            if not np.isfinite(np.frombuffer(message.payload, self._dtype)).all():
-                return "non-finite model"
-        if isinstance(message, SyntheticSet):
-            channels, height, width = self._sizes.shape
-            if not len(message.counts) == len(message.shown) == len(self._sizes.classes):
-                return f"wrong-shaped set: not {len(self._sizes.classes)} classes"
-            found_channels, found_height, found_width = message.shape
-            fits = height / 4 <= found_height <= height and width / 4 <= found_width <= width
-            if found_channels != channels or not fits:
-                return f"wrong-shaped set: images of {message.shape} for data of {self._sizes.shape}"
-            if len(message.payload) != sum(message.shown) * math.prod(message.shape):
-                return f"wrong-shaped set: {len(message.payload)} bytes for {sum(message.shown)} images"
-        return None
+            if len(message.payload) not in self._lengths:
+                return f"wrong-shaped model: {len(message.payload)} bytes, not {self._lengths[0]}"
+            return None if all_finite(split(message.payload, self._tensors).values()) else "non-finite model"
+        return self._set_fault(message) if isinstance(message, SyntheticSet) else None
+
+    def _set_fault(self, sent: SyntheticSet) -> str | None:
+        sizes, samples = self._sizes, sum(sent.per_class)
+        if not len(sent.counts) == len(sent.per_class) == sizes.strata:
+            return f"wrong-shaped set: not {sizes.strata} classes"
+        if not sizes.sets.allows(sent.shape):
+            return f"wrong-shaped set: samples of {sent.shape} for data of {sizes.shape}"
+        if len(sent.payload) != samples * sizes.set_sample_bytes(sent.shape):
+            return f"wrong-shaped set: {len(sent.payload)} bytes for {samples} samples"
+        return None if all_finite(set_arrays(sent, sizes)) else "non-finite set"
 
 
-def _shown(value: Any) -> str:
+def _abridged(value: Any) -> str:
     """A neighbour's value for the log. It may be nested too deeply for `repr`."""
     return reprlib.repr(value)[:40]
 

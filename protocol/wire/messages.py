@@ -1,18 +1,34 @@
 """What peers say to each other. Messages from one sender arrive in order, or not at all."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 MAX_COUNT = 2**48 - 1  # a count taken over from a neighbour stops here, or others would refuse it
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Round = Annotated[int, Field(ge=-1, lt=2**31)]
-Payload = Any  # a buffer of raw tensor bytes; it travels as a frame of its own
+Payload = Any  # a buffer of raw tensors' bytes; it travels as a frame of its own
 
 PRESENT, LOST, LEFT = 0, 1, 2
-Fact = tuple[Count, Count, Literal[0, 1, 2]]  # a member, the version of this news, and its state
-Offer = tuple[Count, Count, Count, bool]  # a set's origin, hops from the sender, bytes, whether it came late
+
+
+class Fact(NamedTuple):
+    """News of a member. Of two facts about one member, the higher version holds."""
+
+    member: Count
+    version: Count
+    state: Literal[0, 1, 2]  # PRESENT, LOST or LEFT
+
+
+class Offer(NamedTuple):
+    """A synthetic set that the sender of a catalog can pass on."""
+
+    origin: Count
+    hops: Count  # from its origin to the sender
+    size: Count  # against the byte budget
+    late: bool  # its origin joined after the start
+
 
 Farewell = Literal["left", "finished", "interrupted", "failed"]
 FAREWELLS = ("left", "finished", "interrupted", "failed")
@@ -37,6 +53,8 @@ class Pulse:
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """What the sender's method shares in a round; for most methods, just its model."""
+
     round: Round
     away: bool = False
     degree: Count = 0  # how many neighbours the sender mixes with in this round
@@ -52,7 +70,7 @@ class Churned:
     """No model comes in this round; or, with a farewell as the reason, ever again."""
 
     round: Round
-    reason: Literal["paused", "catching up", "new link", "not sampled", "no data"] | Farewell
+    reason: Literal["paused", "catching up", "new link", "not sampled", "not chosen", "no data"] | Farewell
     away: bool = False
     facts: tuple[Fact, ...] = ()
     links: tuple[Count, ...] = ()  # with whom the receiver should link, in a leaver's place
@@ -78,17 +96,19 @@ class Want:
 
 @dataclass(frozen=True, slots=True)
 class SyntheticSet:
+    """One member's synthetic samples, and its counts. Where there are no classes, all count as one."""
+
     origin: Count
     since: Count  # the round from which it is trained on
     counts: tuple[Count, ...]  # the origin's real samples of each class
-    shown: tuple[Count, ...]  # the images of each class; they are sorted by class
-    shape: tuple[Count, Count, Count]  # of one image as it travels
+    per_class: tuple[Count, ...]  # the synthetic samples of each class, by which they are sorted
+    shape: tuple[Count, ...]  # of one sample as it travels
     payload: Payload = field(default=b"", repr=False)
 
     @property
     def size(self) -> int:
         """What it counts against the byte budget."""
-        return sum(self.shown) * self.shape[0] * self.shape[1] * self.shape[2] + 16 * len(self.counts)
+        return len(self.payload) + 16 * len(self.counts)
 
 
 Message = Status | Pulse | Model | Churned | Ack | Catalog | Want | SyntheticSet

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from condense import RECIPES, Recipe, condense, unpack
-from condense.audit import Shard, audit
+from condense.audit import OwnSamples, audit
 from condense.groups import split
 from condense.resize import resize
 
@@ -102,7 +102,7 @@ def test_audit_finds_copies_noisy_copies_and_shrunken_copies():
     grain = np.indices((32, 32)).sum(0) % 2 * 120
     images = (pictures(61, (3, 32, 32)) // 2 + grain).astype(np.uint8)
     labels = np.array([0] * 60 + [1])
-    shard = Shard(images, labels, {0: np.arange(60), 1: np.array([60])})
+    shard = OwnSamples(images, labels, {0: np.arange(60), 1: np.array([60])})
     noisy = rng.normal(images[1], 12).clip(0, 255).astype(np.uint8)
     stranger = pictures(1, (3, 32, 32), seed=1)[0]
     offered = np.stack([images[0], noisy, images[60], stranger])
@@ -172,7 +172,7 @@ def test_unpack_is_bicubic():
     ],
 )
 def test_a_bad_setting_is_named(setting):
-    with pytest.raises(ValueError, match=f"^{next(iter(setting))} must"):
+    with pytest.raises(ValueError, match=rf"\n{next(iter(setting))}\n"):
         Recipe(**setting)
 
 

@@ -197,9 +197,7 @@ def test_killed_failed_unstarted_and_partly_copied_runs(run, tmp_path):
     ending = {"event": "end", "time": 0, "state": "failed", "round": 14, "reason": "<i>out of memory"}
     for folder, last in ((killed, '{"event": "rou'), (failed, json.dumps(ending) + "\n")):
         for log in folder.glob("peers/*/events.jsonl"):
-            head, cut, _ = re.split(
-                r'(\{"event": "round", [^,]*, "round": 14,|\Z)', log.read_text(), maxsplit=1
-            )
+            head, cut, _ = re.split(r'(\{"event":"round",[^,]*,"round":14,|\Z)', log.read_text(), maxsplit=1)
             log.write_text(head + last * bool(cut))
     absent = node_named(run, "a")
     shutil.rmtree(run / "peers" / str(absent))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from running import PLUGINS, launcher
 
+from launcher.plan import request
 from launcher.report.comparison import Comparison
 from launcher.report.groups import group
 from launcher.report.published import read_published
@@ -21,7 +22,7 @@ PAPERS = Path(__file__).parents[2] / "experiments" / "papers"
 
 def cells(folder, text, *assignments):
     (folder / "grid.toml").write_text(text)
-    return plan_cells(folder / "grid.toml", folder / "out", assignments)
+    return plan_cells(folder / "grid.toml", folder / "out", request.gather(assignments=assignments))
 
 
 def specs(folder, text, *assignments):
@@ -162,7 +163,7 @@ def test_a_dry_run_writes_nothing(tmp_path):
 @pytest.mark.parametrize("file", sorted(PAPERS.glob("*.toml")), ids=lambda file: file.stem)
 def test_each_published_row_has_its_cell_with_data_in_a_local_folder(tmp_path, file):
     (tmp_path / "copy").mkdir()
-    found = plan_cells(file, tmp_path / "out", [f"dataset={tmp_path / 'copy'}"])
+    found = plan_cells(file, tmp_path / "out", request.gather(assignments=[f"dataset={tmp_path / 'copy'}"]))
     groups = group([Trial(cell.path, cell.entry) for cell in found])
     pairs = Comparison(read_published(file.with_suffix(".csv")), groups).pairs
     assert sorted(pair.group.name for pair in pairs) == sorted(found.name for found in groups)

@@ -7,7 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from peer.learning.models import build
-from peer.tasks.export import export
+from peer.tasks.export import write_export
+from peer.tasks.registry import build_model, make_task
+from protocol.config.settings import Settings
+from protocol.config.sizes import Schema
 from protocol.errors import InputError
 
 SHAPE, CLASSES = (1, 12, 16), ["cat", "élan", "dog"]
@@ -26,6 +29,14 @@ def net(shape, classes):
 """
 
 
+def task_of(model, classes=CLASSES):
+    return make_task(Settings(model={"name": model}), Schema(shape=SHAPE, classes=classes))
+
+
+def export(weights, out, model, classes=CLASSES):
+    write_export(task_of(model, classes), weights, out)
+
+
 @pytest.fixture
 def weights(tmp_path):
     save_file(build("lenet", SHAPE, 3).state_dict(), tmp_path / "weights.safetensors")
@@ -36,10 +47,10 @@ def test_plain_pytorch_gives_the_same_logits_at_any_batch_size(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
     images, expected = torch.rand(6, *SHAPE) * 2 - 1, []
     for i, name in enumerate(["lenet", "resnet18", "shufflenetv2", f"{tmp_path}/own.py:net"]):
-        model = build(name, SHAPE, 3)
+        model = build_model(task_of(name))
         model(images)  # moves BatchNorm's statistics
         save_file(model.state_dict(), tmp_path / "weights.safetensors")
-        export(tmp_path / "weights.safetensors", tmp_path / str(i), name, SHAPE, CLASSES)
+        export(tmp_path / "weights.safetensors", tmp_path / str(i), name)
         expected.append(model.eval()(images))
     (tmp_path / "own.py").unlink()
     torch.save(images, tmp_path / "images.pt")
@@ -49,9 +60,9 @@ def test_plain_pytorch_gives_the_same_logits_at_any_batch_size(tmp_path):
 
 def test_the_folder_describes_itself_and_is_never_overwritten(weights, tmp_path):
     out = tmp_path / "new/out"
-    export(weights, out, "lenet", SHAPE, CLASSES)
+    export(weights, out, "lenet")
     with pytest.raises(InputError, match="never overwrites"):
-        export(weights, out, "lenet", SHAPE, ["a", "b", "c"])
+        export(weights, out, "lenet", ["a", "b", "c"])
     about = json.loads((out / "model.json").read_text())
     assert (about["version"], about["classes"], about["input"]["shape"]) == (1, CLASSES, [1, 12, 16])
     steps = about["preprocessing"]
@@ -69,5 +80,5 @@ def test_the_folder_describes_itself_and_is_never_overwritten(weights, tmp_path)
 )
 def test_wrong_weights_write_nothing(weights, tmp_path, file, model, cause):
     with pytest.raises(InputError, match=cause):
-        export(tmp_path / file, tmp_path / "out", model, SHAPE, CLASSES)
+        export(tmp_path / file, tmp_path / "out", model)
     assert list(tmp_path.iterdir()) == [weights]

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from learners import picture_task
 from safetensors.torch import save_file
 from torch import nn
 
@@ -11,6 +12,7 @@ from peer.data.images import load
 from peer.learning import pretrained
 from peer.learning.models import MODELS, build, head
 from peer.learning.pretrained import load_pretrained
+from peer.tasks.registry import build_model
 from protocol.errors import InputError
 
 SHAPE = (3, 16, 16)
@@ -79,7 +81,7 @@ def test_the_head_of_a_users_model_is_the_layer_that_runs_last(tmp_path):
         "    def forward(self, x):\n"
         "        return self.out(self.norm(self.body(x.flatten(1))))\n"
     )
-    model = build(f"{tmp_path}/net.py:Net", SHAPE, 3)
+    model = build_model(picture_task(SHAPE, model={"name": f"{tmp_path}/net.py:Net"}))
     assert head(model) is model.out
     assert (model.training, model.body.weight.shape, model.norm.num_batches_tracked) == (True, (5, 768), 0)
 
@@ -95,7 +97,7 @@ def test_the_head_of_a_users_model_is_the_layer_that_runs_last(tmp_path):
 def test_a_users_model_is_checked(tmp_path, result, cause):
     (tmp_path / "net.py").write_text(f"from torch import nn\ndef net(shape, classes): return {result}")
     with pytest.raises(InputError, match=cause):
-        build(f"{tmp_path}/net.py:net", SHAPE, 3)
+        build_model(picture_task(SHAPE, model={"name": f"{tmp_path}/net.py:net"}))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from mock_peer import SIZES, mocked, model
 from experiments.fuzz import absurd
 from peer.runtime.loop import MAX_COMPLAINTS
 from protocol.wire import messages as m
-from protocol.wire.encoding import Codec
+from protocol.wire.encoding import Encoding
 
 POISON = 1e6
 PLAIN_GREETING = (
@@ -60,7 +60,7 @@ def test_only_members_are_heard_and_each_only_as_itself(tmp_path):
 
         mock.dial(mock.keys(2)).send_multipart(poison)
         mock.wait_for("dropped")
-        mock.send(Codec(mock.spec.model_copy(update={"id": "earlier"}), SIZES).encode(1, model(0, POISON)))
+        mock.send(Encoding(mock.spec.model_copy(update={"id": "earlier"}), SIZES).encode(1, model(0, POISON)))
         false, stale = mock.wait_for("dropped", 2)
         assert (false["sender"], false["reason"]) == (2, "false sender: member 2 spoke as 1")
         assert (stale["sender"], stale["reason"]) == (1, "the message belongs to another run")
@@ -117,7 +117,7 @@ def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
         assert mock.wait_for("set")[0]["origin"] == 1
         mock.send(
             replace(good, shape=(3, 2, 7)),
-            replace(good, shape=(1, 2**40, 2**40), shown=(0,) * 10, payload=b""),
+            replace(good, shape=(1, 2**40, 2**40), per_class=(0,) * 10, payload=b""),
             replace(good, counts=(1,)),
             m.Catalog(64, ((99, 0, 1, False),)),
         )

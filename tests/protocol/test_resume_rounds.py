@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from peer.runtime.store import Store
+from peer.runtime.store import Checkpoint, Store
 from protocol.config.spec import RunSpec
 from protocol.record.folder import PeerFolder
 from protocol.record.history import History
 from protocol.record.resume import kept_checkpoints, resume_rounds
 
-LINE = RunSpec(id="line", topology="line", nodes=4, edges=((0, 1), (1, 2), (2, 3)))
+LINE = RunSpec(id="line", topology="line", nodes=4, edges=((0, 1), (1, 2), (2, 3)), train={"rounds": 100})
 
 
 def resumed(checkpoints, every=10, **ended):
@@ -47,7 +47,7 @@ def test_peers_that_ran_ahead_in_a_part_of_their_own_lose_nothing():
 def test_a_damaged_file_is_named_and_costs_no_other_checkpoint(tmp_path):
     store = Store(PeerFolder(tmp_path))
     for round in (10, 20, 30):
-        store.save_checkpoint(round, {"weights": np.ones(3)}, {})
+        store.save_checkpoint(round, Checkpoint({"weights": np.ones(3)}, {}))
     (store.folder.checkpoints / "20.safetensors").write_bytes(b"torn")
     with pytest.raises(OSError, match=r"20\.safetensors is damaged"):
         store.go_back_to(20)

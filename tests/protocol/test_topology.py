@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protocol.config.churn import Event, Schedule
+from protocol.config.churn import ChurnEvent, Schedule
 from protocol.config.topology import FIXED, GENERATORS, MAX_NODES, Graph, first_split, generate
 from protocol.errors import InputError
 
@@ -25,7 +25,7 @@ def degrees(graph):
 
 
 def leaving(rounds):
-    return Schedule(events=[Event(node=node, round=round) for node, round in rounds.items()])
+    return Schedule(events=[ChurnEvent(node=node, round=round) for node, round in rounds.items()])
 
 
 @pytest.mark.parametrize("kind", GENERATORS)
@@ -127,7 +127,7 @@ def test_only_lasting_absences_split():
     path = Graph(3, ((0, 1), (1, 2)))
 
     def split(**event):
-        return first_split(path, Schedule(events=[Event(node=1, round=4, **event)]))
+        return first_split(path, Schedule(events=[ChurnEvent(node=1, round=4, **event)]))
 
     assert split(kind="leave") == split(kind="crash") == 4
     assert split(kind="join") == 0
@@ -141,8 +141,10 @@ def test_first_split_equals_checking_every_round(data):
     graph = generate("erdos-renyi", nodes, None, data.draw(st.integers(0, 99)), CALM)
     stay = st.tuples(st.sampled_from([0, 0, 0, 0, 1, 3, 5]), st.integers(1, 12))
     spans = [(start, start + length) for start, length in (data.draw(stay) for _ in range(nodes))]
-    events = [Event(node=node, round=start, kind="join") for node, (start, _) in enumerate(spans) if start]
-    events += [Event(node=node, round=end) for node, (_, end) in enumerate(spans) if end < 10]
+    events = [
+        ChurnEvent(node=node, round=start, kind="join") for node, (start, _) in enumerate(spans) if start
+    ]
+    events += [ChurnEvent(node=node, round=end) for node, (_, end) in enumerate(spans) if end < 10]
     members = [
         [node for node, (start, end) in enumerate(spans) if start <= round < end] for round in range(10)
     ]

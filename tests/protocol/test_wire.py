@@ -1,20 +1,22 @@
 """Any bytes either decode, or raise the one wire error."""
 
 import contextlib
+import math
 import tracemalloc
 from collections import Counter
 
 import msgpack
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from experiments.fuzz import SIZES, episode, examples, spec_of
 from protocol.errors import WireError
 from protocol.wire import messages as m
-from protocol.wire.encoding import MAX_HEADER, VERSION, Codec
+from protocol.wire.encoding import MAX_HEADER, VERSION, Encoding
 
-CODEC = Codec(spec_of("relay"), SIZES)
+CODEC = Encoding(spec_of("relay"), SIZES)
 EXAMPLES = examples(round=3, origin=1)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=8),
@@ -23,10 +25,22 @@ VALUES = st.recursive(
 )
 
 
+def usable_length(message):
+    return (
+        4 * SIZES.values
+        if isinstance(message, m.Model)
+        else sum(message.per_class) * math.prod(message.shape)
+    )
+
+
 def decodes_or_is_refused(frames):
     with contextlib.suppress(WireError):
         message = CODEC.decode(1, frames)
-        assert CODEC.fault(message) != ""
+        if CODEC.fault(message) is None and isinstance(message, m.Model | m.SyntheticSet):
+            assert len(message.payload) == usable_length(message)
+            assert (
+                isinstance(message, m.SyntheticSet) or np.isfinite(np.frombuffer(message.payload, "f4")).all()
+            )
         assert CODEC.decode(1, CODEC.encode(1, message)) == message
 
 
@@ -49,6 +63,15 @@ def test_mutated_bytes(message, at, removed, inserted):
     header, *rest = CODEC.encode(1, message)
     at %= len(header)
     decodes_or_is_refused([header[:at] + inserted + header[at + removed :], *rest])
+
+
+@given(
+    st.sampled_from([each for each in EXAMPLES if hasattr(each, "payload")]),
+    st.binary(min_size=14, max_size=34),
+)
+@example(EXAMPLES[2], np.full(4, np.nan, "f4").tobytes())
+def test_any_tensor(message, payload):
+    decodes_or_is_refused([CODEC.encode(1, message)[0], payload])
 
 
 @given(st.sampled_from(EXAMPLES), st.integers(0, 7), VALUES)

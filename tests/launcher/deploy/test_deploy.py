@@ -14,7 +14,8 @@ import yaml
 from PIL import Image
 from running import COMMAND, LINEAR, PLUGINS, SMALL, events, launcher, states, summary
 
-from protocol.config.spec import RunSpec, Sizes
+from experiments.fake_network import sizes_of
+from protocol.config.spec import RunSpec
 from protocol.record.bundle import sealed_id
 
 AWKWARD = "it's $(touch ran) & `touch ran` #: %j"
@@ -125,7 +126,7 @@ def test_bad_input_leaves_nothing_behind(tmp_path, arguments, hosts, cause):
 def test_the_seal_covers_the_terms_and_not_what_is_local():
     def seal(weights=b"weights", classes=("a", "b"), **changes):
         spec = RunSpec.checked({"id": "run", "topology": "full", "nodes": 2, "edges": [(0, 1)], **changes})
-        return sealed_id(spec, Sizes(shape=(1, 8, 8), classes=classes, values=9), [weights])
+        return sealed_id(spec, sizes_of((1, 8, 8), classes, values=9), [weights])
 
     local = {"device": "cpu", "data": {"folders": ["x", "y"]}, "addresses": [{"port": 1}, {"port": 2}]}
     assert seal(**local) == seal()
@@ -203,5 +204,5 @@ def test_strangers_bring_their_own_keys_and_data(tmp_path):
     assert not list(out.rglob("*.key*"))
 
     log = south / "run/peers/1/events.jsonl"
-    log.write_text(log.read_text().replace('"run": "', '"run": "other'))
+    log.write_text(log.read_text().replace('"run":"', '"run":"other'))
     assert "not a log of the run" in launcher("collect", out, south, expect=2).stderr

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.inputs.graphs import read_graph
-from protocol.config.churn import Event, Schedule
+from protocol.config.churn import ChurnEvent, Schedule
 from protocol.config.topology import Graph, first_split, generate
 from protocol.errors import InputError
 
@@ -113,7 +113,7 @@ def test_square_files_of_different_forms(read, text):
 def test_a_users_graph_is_kept_though_it_splits(read):
     assert first_split(read("0 1\n2 3\n"), Schedule()) == 0
     assert read("3\n2\n\n0\n") == Graph(3, ((0, 2),))
-    assert first_split(read("0 1\n1 2\n"), Schedule(events=[Event(node=1, round=7)])) == 7
+    assert first_split(read("0 1\n1 2\n"), Schedule(events=[ChurnEvent(node=1, round=7)])) == 7
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.inputs.schedules import parse_schedule, read_schedule
-from protocol.config.churn import Bernoulli, Event, Schedule
+from protocol.config.churn import Bernoulli, ChurnEvent, Schedule
 from protocol.errors import InputError
 
-TWO_LEAVE = Schedule(events=[Event(node=1, round=6), Event(node=4, round=11)])
+TWO_LEAVE = Schedule(events=[ChurnEvent(node=1, round=6), ChurnEvent(node=4, round=11)])
 CITIES = ("alba", "brno", "cork", "dijon", "essen", "faro")
 
 
@@ -48,10 +48,10 @@ def test_ordinary_variants(read, text):
 
 def test_every_kind_in_a_sheet_and_in_a_config(read):
     events = (
-        Event(node=3, round=6),
-        Event(node=5, round=10, kind="pause", until=20),
-        Event(node=0, round=11, kind="crash", restart_after=2.5),
-        Event(node=2, round=40, kind="join"),
+        ChurnEvent(node=3, round=6),
+        ChurnEvent(node=5, round=10, kind="pause", until=20),
+        ChurnEvent(node=0, round=11, kind="crash", restart_after=2.5),
+        ChurnEvent(node=2, round=40, kind="join"),
     )
     sheet = "Node;Round;Kind;Until;Restart after (s)\n2;40;Join\n3;6\n5;10;Pause;20\n0;11;Crash;;2,5\n"
     assert read(sheet).events == events

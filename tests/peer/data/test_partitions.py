@@ -144,7 +144,7 @@ def test_a_users_rule_is_checked(plugin, result, cause):
     [
         ("", "", "name a function"),
         ("", "x.py:f", "there is no file"),
-        ("def g(): pass", ":f", "no function 'f'; it defines g"),
+        ("def g(): pass", ":f", "no function or class 'f'; it defines g"),
         ("f = 3", ":f", "not a function"),
         ("def f(:", ":f", "SyntaxError.*line 1"),
         ("\nimport not_installed", ":f", "line 2: ModuleNotFoundError"),

@@ -21,7 +21,7 @@ def test_a_checkpoint_that_cannot_be_written_leaves_the_previous_one_whole(tmp_p
         return Trial(tmp_path / name, "centralized", 40, model="normalized")
 
     trial = trial_in("run").run({"do": "limit files", "bytes": 50_000, "step": 15}, expect=1)
-    assert "cannot write 20.safetensors: File too large" in trial.stderr
+    assert "checkpoints/20.safetensors: File too large" in trial.stderr
     assert checkpoints(trial, 0) == [10] and not list(trial.out.rglob("*.partial"))
 
     trial.run({"do": "die while saving", "step": 15}, command=trial.resume, expect=1)

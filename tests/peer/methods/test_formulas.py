@@ -1,22 +1,22 @@
 """Losses and updates against values worked out independently, in plain numpy and loops."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from learners import gradient, linear_learner, other, picture_task, shard
 from torch import nn
 
-from peer.data.records import Samples
+from peer.api import Augmentation, Batch, Samples
 from peer.learning import models
-from peer.learning.batches import Jitter, Stream
+from peer.learning.batches import Stream
 from peer.learning.evaluation import sketch
 from peer.learning.flat import FlatModel
-from peer.learning.learner import Learner
-from peer.learning.objectives import Objective, contrastive_loss
-from peer.learning.optimizer import rate_at
-from protocol.config.settings import Model, Settings, Train
+from peer.learning.schedule import rate_at
+from peer.methods.anchors import contrastive_loss
+from peer.tasks.images import Jitter
+from protocol.config.settings import ModelSettings, TrainSettings
 
 LABELS = [0, 1, 0, 2, 1]  # three real samples, then two synthetic ones
 
@@ -43,14 +43,17 @@ def batch():
     return inputs, module, module(inputs).tolist()
 
 
-def objective(module, **settings):
-    return Objective(Settings.checked(settings), module, 3, "cpu")
+def objective(module, round=0, **settings):
+    """The loss as a function of the inputs, and of how many of them are real."""
+    learner = linear_learner(shard(40), module, **settings)
+    learner.train(round, 0, (), ())
+    return learner.method, lambda inputs, real: learner.method.loss(Batch(inputs, torch.tensor(LABELS), real))
 
 
 def test_plain_loss_is_mean_cross_entropy(batch):
     inputs, module, logits = batch
     expected = np.mean([cross_entropy(row, label) for row, label in zip(logits, LABELS, strict=True)])
-    assert objective(module)(inputs, torch.tensor(LABELS), 5).item() == pytest.approx(expected)
+    assert objective(module)[1](inputs, 5).item() == pytest.approx(expected)
 
 
 def test_contrastive_loss_by_hand():
@@ -63,65 +66,41 @@ def test_contrastive_loss_by_hand():
 @pytest.mark.parametrize(("linear", "weights"), [(False, (1, 2)), (True, (0.25, 1.5))])
 def test_anchors_add_the_contrastive_loss(batch, linear, weights):
     inputs, module, logits = batch
-    loss = objective(module, synthetic={"use": "anchors", "linear": linear})
-    loss.set_progress(0.25)
+    _, loss = objective(module, 49, synthetic={"use": "anchors", "linear": linear})
     plain = np.mean([cross_entropy(row, label) for row, label in zip(logits, LABELS, strict=True)])
     expected = weights[0] * plain + weights[1] * contrastive(inputs.detach(), LABELS)
-    assert loss(inputs, torch.tensor(LABELS), 3).item() == pytest.approx(expected, rel=1e-5)
+    assert loss(inputs, 3).item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_anchors_do_not_move(batch):
     inputs, module, _ = batch
-    loss = objective(module, synthetic={"use": "anchors", "linear": True})
-    loss.set_progress(0)
-    loss(inputs, torch.tensor(LABELS), 3).backward()
+    _, loss = objective(
+        module, -1, synthetic={"use": "anchors", "linear": True}
+    )  # before the run, only the contrastive loss counts
+    loss(inputs, 3).backward()
     assert inputs.grad.abs().sum(1).bool().tolist() == [True, True, True, False, False]
 
 
 def test_replay_balances_classes_and_shields_the_departed(batch):
     inputs, module, logits = batch
-    loss = objective(
+    method, loss = objective(
         module,
         train={"balance": True, "shield": 0.01, "margin": 2},
         synthetic={"use": "replay", "weight": 0.3},
     )
     counts = {0: np.array([30, 10, 0]), 1: np.array([30, 0, 0]), 2: np.array([0, 30, 50])}
-    loss.set_members(0, counts, gone={2})
+    method.members_changed(counts, gone={2})
     weights = [40 / 60 * 2 / 3, 40 / 40 * 2 / 3]
     logits = np.array(logits) - [0, 1.5, 2]
     offsets = np.log([1.01, 0.26, 0.01])
     real = np.mean([weights[LABELS[i]] * cross_entropy(logits[i] + offsets, LABELS[i]) for i in range(3)])
     replayed = np.mean([cross_entropy(logits[i], LABELS[i]) for i in (3, 4)])
-    assert loss(inputs, torch.tensor(LABELS), 3).item() == pytest.approx(real + 0.3 * replayed)
+    assert loss(inputs, 3).item() == pytest.approx(real + 0.3 * replayed)
 
 
 def test_the_rate_warms_up_and_falls():
-    settings = Train(rounds=100, lr=2, warmup=4, decay=0.5)
+    settings = TrainSettings(rounds=100, lr=2, warmup=4, decay=0.5)
     assert [rate_at(settings, round) for round in (0, 3, 50, 75)] == [0.5, 2, 2, 1]
-
-
-def shard(count, seed=0):
-    random = np.random.default_rng(seed)
-    return Samples(random.integers(0, 256, (count, 1, 8, 8), np.uint8), random.integers(0, 3, count))
-
-
-def linear_learner(data, **settings):
-    torch.manual_seed(0)
-    model = FlatModel(Model(), nn.Sequential(nn.Flatten(), nn.Linear(64, 3, bias=False)), "cpu")
-    return Learner(Settings.checked(settings), 0, model, data, 3)
-
-
-def gradient(weights, data):
-    inputs = data.inputs.reshape(len(data.labels), -1) / 127.5 - 1
-    chances = np.exp(inputs @ weights.reshape(3, -1).T)
-    chances /= chances.sum(1, keepdims=True)
-    return (chances - np.eye(3)[data.labels]).T @ inputs / len(inputs)
-
-
-def other(values, weight, restart=False):
-    return SimpleNamespace(
-        peer=1, weight=weight, payload=values.astype(np.float32).tobytes(), restart=restart
-    )
 
 
 def test_relays_update_follows_its_formulas():
@@ -135,7 +114,7 @@ def test_relays_update_follows_its_formulas():
         step = (step - step.mean(1, keepdims=True)).ravel()
         iterate = iterate - 0.3 * (step * min(1, 0.4 / np.linalg.norm(step)) - drift)
         learner.train(round, 1, [1], ())
-        assert np.frombuffer(learner.outcome()[1], np.float32) == pytest.approx(iterate, abs=1e-5)
+        assert learner.outcome()[1]["model"] == pytest.approx(iterate, abs=1e-5)
         theirs = np.random.default_rng(round).normal(0, 0.1, 192)
         learner.mix([] if link == "down" else [other(theirs, 0.25, link == "restart")])
         pull = 0 if link == "down" else 0.25 * (theirs - iterate)
@@ -169,17 +148,22 @@ def test_augment_trains_on_the_shard_and_the_neighbours_sets_but_not_its_own():
 
 def test_a_pass_takes_each_sample_once_and_replay_is_even_over_classes():
     random = np.random.default_rng(0)
-    assert sorted(Stream(shard(12), 4, Jitter(), "cpu").draw(3, random)[..., 0].ravel()) == list(range(12))
+    assert sorted(Stream(shard(12), 4, Augmentation(), "cpu").draw(3, random)[..., 0].ravel()) == list(
+        range(12)
+    )
     lopsided = Samples(shard(100).inputs, np.array([0] * 98 + [2] * 2))
-    drawn = Stream(lopsided, 50, Jitter(), "cpu", by_class=True).draw(40, random)[..., 0]
+    drawn = Stream(lopsided, 50, Augmentation(), "cpu", by_class=True).draw(40, random)[..., 0]
     assert 0.45 < np.mean(drawn >= 98) < 0.55
 
 
 def test_shifts_are_whole_pixels_and_flips_mirror():
     image = np.zeros((1, 1, 8, 16), np.uint8)
     image[0, 0, 3, 5] = 255
-    stream = Stream(Samples(image.repeat(200, 0), np.zeros(200, int)), 200, Jitter(1 / 8, 0, True), "cpu")
-    images, _ = stream.load(torch.from_numpy(stream.draw(1, np.random.default_rng(0))[0]))
+    stream = Stream(
+        Samples(image.repeat(200, 0), np.zeros(200, int)), 200, Jitter((16, 8), 1 / 8, 0, True), "cpu"
+    )
+    stream.plan.copy_(torch.from_numpy(stream.draw(1, np.random.default_rng(0))[0]))
+    images, _ = stream.load()
     assert images.amax((1, 2, 3)).min() > 254.9
     spots = {tuple(spot) for spot in (images > 100).nonzero()[:, 2:].tolist()}
     assert spots == {(row, column) for row in (2, 3, 4) for column in range(3, 13)}
@@ -189,20 +173,20 @@ def test_shifts_are_whole_pixels_and_flips_mirror():
 def test_the_flat_model_is_the_same_function_and_a_frozen_backbone_stays_out(name):
     module, images = models.build(name, (3, 32, 32), 4).eval(), torch.rand(2, 3, 32, 32) * 255
     expected = module(images / 127.5 - 1)
-    model = FlatModel(Model(name=name), module, "cpu")
-    assert torch.allclose(model.module.eval()(model.inputs(images)), expected, atol=1e-4)
+    model = FlatModel(ModelSettings(name=name), module, "cpu")
+    assert torch.allclose(model.module.eval()(picture_task().inputs(images)), expected, atol=1e-4)
     shared = [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
     assert len(model.values) == sum(tensor.numel() for tensor in shared)
-    frozen = FlatModel(Model(name=name, freeze=True), module, "cpu")
+    frozen = FlatModel(ModelSettings(name=name, freeze=True), module, "cpu")
     assert len(frozen.values) == 4 * (models.head(module).in_features + 1)
 
 
 def test_every_tensor_is_aligned_as_cudnn_needs():
-    model = FlatModel(Model(), models.build("shufflenetv2", (3, 32, 32), 10), "cpu")
+    model = FlatModel(ModelSettings(), models.build("shufflenetv2", (3, 32, 32), 10), "cpu")
     tensors = [tensor for tensor in model.module.state_dict().values() if tensor.is_floating_point()]
     assert {tensor.data_ptr() % 16 for tensor in tensors} == {0}
 
 
 def test_sketches_keep_distances():
-    a, b = (FlatModel(Model(), models.build("lenet", (3, 32, 32), 10), "cpu") for _ in range(2))
+    a, b = (FlatModel(ModelSettings(), models.build("lenet", (3, 32, 32), 10), "cpu") for _ in range(2))
     assert math.dist(sketch(a), sketch(b)) == pytest.approx(torch.dist(a.weights, b.weights).item(), rel=0.2)

@@ -1,0 +1,109 @@
+"""What holds where the user said nothing: the method's settings, the task's, and what follows from others."""
+
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from launcher.plan import request
+from launcher.plan.questions import Questions
+from protocol.config.plugin import ROLE_KEYS, plugin_of
+from protocol.config.presets import PRESETS, TASK_PRESETS, Tree, overlay
+from protocol.config.topology import DEFAULT_DEGREE
+from protocol.errors import InputError
+from protocol.record.folder import RunFolder
+
+ADAM_RATE = 0.001
+_BUILT_IN = {"method": PRESETS, "task": TASK_PRESETS}
+
+
+def with_defaults(asked: Tree, questions: Questions) -> Tree:
+    """`asked` over the method's defaults and the task's."""
+    asked = overlay(_continued(asked), asked)
+    layers: list[Tree] = []
+    own: Tree = {}
+    for role, usual in (("method", "relay"), ("task", "images")):
+        name = str(asked.get(role) or usual)
+        own[role] = name = name if plugin_of(name) else name.lower()
+        layers += _layers_of(role, name, questions)
+        own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
+    defaults = reduce(request.stack, layers)
+    return _following(request.stack(defaults, asked) | own, asked, defaults)
+
+
+def declared_keys(role: str, name: str, questions: Questions) -> dict[str, str]:
+    """The settings that a method or task has of its own, by their names as requests spell them."""
+    return {key.lower(): key for key in questions.describe(role, name).keys} if plugin_of(name) else {}
+
+
+def _layers_of(role: str, name: str, questions: Questions) -> list[Tree]:
+    presets = _BUILT_IN[role]
+    if plugin := plugin_of(name):
+        found = questions.describe(role, name)
+        return [
+            presets[found.base],
+            *(request.layer(layer, Path(plugin.file).parent) for layer in found.defaults),
+        ]
+    if name not in presets:
+        raise InputError(f"unknown {role} {name!r}; use {', '.join(presets)} or FILE.py:NAME")
+    return [presets[name]]
+
+
+def _own_settings(role: str, name: str, given: Any, questions: Questions) -> Tree:
+    """Only their names are checked here. The plug-in checks the values, before any peer starts."""
+    keys = declared_keys(role, name, questions)
+    if not isinstance(given, dict):
+        raise InputError(f"{role}_settings must be a table")
+    if unknown := [key for key in given if key.lower() not in keys]:
+        has = f"has {', '.join(keys.values())}" if keys else "has no settings of its own"
+        raise InputError(f"{role}.{unknown[0]}: unknown key; {Path(name).name} {has}")
+    optional = questions.describe(role, name).settings if keys else {}
+    return overlay(optional, {keys[key.lower()]: value for key, value in given.items()})
+
+
+def _continued(asked: Tree) -> Tree:
+    """With `--from`, the earlier run's task and model; and its data, unless other data is named."""
+    if not (path := asked.get("from_run")):
+        return {}
+    spec = RunFolder(Path(path)).read_spec()
+    before = spec.model_dump()
+    for role, plugin in spec.plugins.items():
+        if role != "method" and spec.spans_machines and not request.value_at(asked, ROLE_KEYS[role]):
+            raise InputError(
+                f"--from {path}: its {role} is Python code; "
+                f"read it, and name it as --{role} FILE.py:{plugin.function}"
+            )
+    taken = {"task": spec.task, "model": before["model"] | {"pretrained": None}, "data": before["data"]}
+    if asked.get("task", spec.task) == spec.task:
+        taken["task_settings"] = spec.task_settings
+    if request.value_at(asked, "data.source") or request.value_at(asked, "data.folders"):
+        of_the_old_data = ("source", "folders", "test", "classes", "partition", "validation")
+        taken["data"] = {key: value for key, value in before["data"].items() if key not in of_the_old_data}
+    elif spec.spans_machines:
+        raise InputError(f"--from {path}: that run's data lay on other machines; name this run's data")
+    elif not spec.data.folders and not asked.keys() & {"nodes", "topology"}:
+        taken["nodes"] = spec.nodes
+    return taken
+
+
+def _following(tree: Tree, asked: Tree, defaults: Tree) -> Tree:
+    """A method's constants suit its own optimizer and partners, and give way where the user changes those."""
+    changes: Tree = {}
+    optimizer, partners = (request.value_at(tree, key) for key in ("train.optimizer", "exchange.partners"))
+    if optimizer in ("adam", "adamw") and request.value_at(defaults, "train.optimizer") in (None, "sgd"):
+        changes["train.lr"] = ADAM_RATE
+    if partners == "random":  # as many as a static graph would give
+        tree["exchange"] = tree["exchange"] | {"partners": f"random:{tree.get('degree') or DEFAULT_DEGREE}"}
+        tree.pop("degree", None)
+    if partners not in (None, "all"):
+        if "degree" not in tree or partners == "exponential":
+            changes["topology"] = "exponential" if partners == "exponential" else "full"
+        if request.value_at(defaults, "exchange.partners") in (None, "all"):
+            # Accelerated mixing needs links that are used in every round, and a dense graph needs no repair.
+            changes |= {
+                "exchange.gain": 1,
+                "exchange.momentum": 0,
+                "exchange.repair": "degree" in tree and request.value_at(tree, "exchange.repair") is True,
+            }
+            changes["exchange.mixing"] = "metropolis"
+    unasked = {key: value for key, value in changes.items() if request.value_at(asked, key) is None}
+    return overlay(tree, request.layer(unasked))

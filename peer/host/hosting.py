@@ -1,0 +1,69 @@
+"""The steps that every host takes, on one machine, in a container or under Slurm.
+
+It imports torch once, and then forks the peers. It reads the data and builds the model in children: the host
+itself touches no tensor and no CUDA, or its forks would break.
+"""
+
+import gc
+import importlib
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from peer.host import devices
+from peer.host.dealing import deal
+from peer.host.forking import ChildCall
+from peer.host.preflight import preflight
+from peer.host.shards import Shard, open_shards
+from peer.host.supervisor import PeerSupervisor
+from peer.learning.models import TORCHVISION_NAMES
+from peer.runtime.context import Context
+from peer.runtime.store import Store
+from protocol.config.spec import RunSpec
+from protocol.record.folder import RunFolder
+
+
+def prepare(
+    spec: RunSpec,
+    run: RunFolder,
+    nodes: list[int],
+    dealt: Path | None = None,
+    sharers: Sequence[int] = (),
+    training: bool = True,
+) -> dict[int, Context]:
+    """`sharers` run on this machine under other hosts. Only `training` peers must fit its memory."""
+    shards = _open_shards(spec, run, nodes, dealt)
+    example = max(shards.values(), key=lambda shard: len(shard.train))
+    sizes, slices = ChildCall(
+        lambda: preflight(spec, run, example, nodes if training else []), "building the model"
+    ).result()
+    placements = devices.place(sorted({*nodes, *sharers}), slices, devices.cores())
+    return {node: Context(spec, sizes, run, node, shards[node], placements[node]) for node in nodes}
+
+
+def _open_shards(spec: RunSpec, run: RunFolder, nodes: list[int], given: Path | None) -> dict[int, Shard]:
+    """The files are deleted once they are mapped, so that no raw sample is left lying about."""
+    with tempfile.TemporaryDirectory(prefix="remnant-") as scratch:
+        dealing = (
+            None if given else ChildCall(lambda: deal(spec, run, nodes, Path(scratch)), "reading the data")
+        )
+        _import_for_all(spec)
+        if dealing:
+            dealing.result()
+        return open_shards(given or Path(scratch), nodes)
+
+
+def _import_for_all(spec: RunSpec) -> None:
+    """What each peer would otherwise import for itself, at a second and 100 MB apiece."""
+    if spec.model.name in TORCHVISION_NAMES:
+        importlib.import_module("torchvision.models")
+    if spec.train.optimizer != "sgd" or spec.train.momentum or "method" in spec.plugins:
+        importlib.import_module("torch._dynamo")  # any `torch.optim` optimizer loads it
+
+
+def serve(contexts: dict[int, Context], launched: float, resume: bool = False) -> int:
+    """Run the peers until all have ended, and return the exit status that they alone would give."""
+    gc.freeze()  # so that the children's collectors leave the shared pages alone
+    PeerSupervisor(contexts, launched).run(resume)
+    states = {Store(each.run.peer(node)).history().state(alive=False) for node, each in contexts.items()}
+    return 1 if "failed" in states else 130 if "interrupted" in states else 0

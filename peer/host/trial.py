@@ -1,0 +1,94 @@
+"""A rehearsal of the run's method and task in one process, so that mistakes show before any peer starts."""
+
+import json
+
+import numpy as np
+
+from peer.data.records import Samples
+from peer.learning.evaluation import evaluate
+from peer.learning.flat import FlatModel
+from peer.learning.learner import Arrival, Learner
+from peer.methods.method import Method
+from peer.methods.registry import method_class
+from peer.tasks.task import Condensed, Task
+from protocol.config.sizes import ITEM_BYTES, MODEL, ArrayForm
+from protocol.config.spec import RunSpec
+from protocol.errors import InputError
+from protocol.wire.payload import forms_of
+
+TRIAL_SAMPLES = 64
+
+
+def rehearse(spec: RunSpec, task: Task, model: FlatModel, shard: Samples) -> dict[str, ArrayForm]:
+    """The tensors that the method shares. It spoils `model`.
+
+    A user's method or task goes through what a run with churn would ask of it.
+    """
+    samples = _some(shard, task)
+    learner = Learner(method_class(spec), task, model, 0, samples)
+    learner.train(0, 0, (), frozenset())
+    shared = _check_shared(spec, learner, learner.outcome()[1])
+    if spec.plugins.keys() & {"method", "task"}:
+        _play_rounds(spec, task, learner, samples, shared)
+    return shared
+
+
+def _some(shard: Samples, task: Task) -> Samples:
+    """A few of the shard's samples, or zeros where there are none."""
+    if len(shard):
+        return shard.take(np.arange(TRIAL_SAMPLES) % len(shard))
+    schema = task.schema
+    inputs = np.zeros((TRIAL_SAMPLES, *schema.shape), schema.dtype)
+    return Samples(inputs, np.zeros((TRIAL_SAMPLES, *schema.label.shape), schema.label.dtype))
+
+
+def _check_shared(spec: RunSpec, learner: Learner, arrays: dict[str, np.ndarray]) -> dict[str, ArrayForm]:
+    shared, method, name = forms_of(arrays), type(learner.method), spec.method_label
+    if not shared or any(form.dtype not in ITEM_BYTES for form in shared.values()):
+        raise InputError(f"{name}: share() must give one or more tensors, of floats, integers or booleans")
+    if MODEL in shared and shared[MODEL] != (spec.model.wire, (len(learner.model.values),)):
+        raise InputError(f'{name}: share() may give only the whole model, like model.values, as "model"')
+    if MODEL not in shared and spec.exchange.strategy != "rounds":
+        raise InputError(f'{name}: a {spec.exchange.strategy} run needs the whole "model" from share()')
+    own_mixing = (method.mix, method.pull) != (Method.mix, Method.pull) and spec.method != "relay"
+    if spec.exchange.strategy == "federated" and own_mixing and method.adopt is Method.adopt:
+        raise InputError(f"{name} has its own mixing, which a federated run never calls; that calls adopt()")
+    return shared
+
+
+def _play_rounds(
+    spec: RunSpec, task: Task, learner: Learner, samples: Samples, shared: dict[str, ArrayForm]
+) -> None:
+    """Copies of the peer itself are its neighbours. Their number changes, and one round has none."""
+    if spec.synthetic.use != "off":
+        made = _check_set(task, task.condense(samples, 0, "cpu"))
+        unpacked = Samples(task.unpack(made.inputs), made.labels)
+        for origin in (0, 1):
+            learner.add_set(origin, unpacked, task.counts(samples.labels).tolist())
+    for round, count in enumerate((3, 0, 1)):
+        neighbours = range(1, count + 1)
+        learner.train(min(round, spec.train.rounds - 1), 1, neighbours, frozenset({1} if count == 0 else ()))
+        arrays = learner.outcome()[1]
+        if forms_of(arrays) != shared:
+            raise InputError(
+                f"{spec.method_label}: share() must give the same tensors in every round, "
+                f"but gave {shared}, and then {forms_of(arrays)}"
+            )
+        learner.mix([Arrival(peer, 1 / (count + 1), arrays, len(samples)) for peer in neighbours])
+        learner.take_metrics()
+        saved, state = learner.state_dict()
+    learner.load_state_dict(saved, json.loads(json.dumps(state)))
+    learner.adopt([Arrival(1, 1.0, arrays | {MODEL: learner.whole_model()}, len(samples))])
+    evaluate(learner.model, task, samples)
+
+
+def _check_set(task: Task, made: Condensed) -> Samples:
+    form, samples = task.set_format(), made.samples
+    if samples.inputs.dtype != form.dtype or not form.allows(samples.inputs.shape[1:]):
+        raise InputError(f"{task.run.task}: condense() must give {form.dtype} inputs of {form.most}")
+    if forms_of({"": samples.labels})[""] != (
+        task.schema.label.dtype,
+        (len(samples.inputs), *task.schema.label.shape),
+    ):
+        raise InputError(f"{task.run.task}: condense() must give each input a label like the real ones")
+    return samples

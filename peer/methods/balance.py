@@ -1,0 +1,48 @@
+"""`relay`'s loss (`train.balance`, `train.shield` and `train.margin`). docs/methods.md has the formula."""
+
+from collections.abc import Collection, Mapping
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from peer.api import Batch, Method, Peer
+
+
+class BalancedLoss(Method):
+    """Weighs each class by who holds it in the whole network, and protects those whose holders are gone."""
+
+    unsaved: ClassVar[Collection[str]] = ("_class_weights", "_offsets", "_margins")
+
+    def __init__(self, peer: Peer) -> None:
+        super().__init__(peer)
+        # They are written in place, which a CUDA graph sees. Labels that are no classes count as one class.
+        self._class_weights = torch.ones(self.task.schema.strata, device=self.model.device)
+        self._offsets = torch.zeros_like(self._class_weights)
+        self._margins = torch.zeros_like(self._class_weights)
+
+    def members_changed(self, counts: Mapping[int, np.ndarray], gone: Collection[int]) -> None:
+        super().members_changed(counts, gone)
+        train = self.run.train
+        present = [held for member, held in counts.items() if member not in gone]
+        ever = np.sum(list(counts.values()), axis=0)
+        known = ever.clip(min=1)
+        still_held = np.sum(present, axis=0) / known
+        self._margins.copy_(torch.from_numpy(train.margin * (1 - still_held) * (ever > 0)))
+        if train.balance:  # so that the network as a whole minimizes a class-balanced loss
+            weights = self.peer.samples / known * len(present) / max(1, np.count_nonzero(ever))
+            self._class_weights.copy_(torch.from_numpy(weights))
+        if train.shield:  # so that real samples hardly push down a class that only synthetic ones speak for
+            self._offsets.copy_(torch.from_numpy(np.log(still_held + train.shield)))
+
+    def sample_losses(self, batch: Batch) -> Tensor:
+        outputs, real = self.model(batch.inputs), batch.real
+        weights = torch.ones(len(batch.labels), device=self.model.device)
+        if self.task.classes:
+            outputs = outputs - self._margins  # a departed class must win by that much more
+            outputs[:real] += self._offsets
+        weights[:real] = (
+            self._class_weights[batch.labels[:real]] if self.task.classes else self._class_weights
+        )
+        return self.task.losses(outputs, batch.labels) * weights

@@ -1,0 +1,92 @@
+"""Arrays on disk: NPZ and safetensors files that carry the format's version, and synthetic sets."""
+
+import contextlib
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from peer.data.records import Samples
+from protocol.config.sizes import Schema
+from protocol.config.spec import FORMAT
+from protocol.record.files import write_atomically
+from protocol.record.folder import RunFolder
+from protocol.record.migration import check_version
+from protocol.wire.messages import SyntheticSet
+from protocol.wire.payload import join
+
+Arrays = dict[str, np.ndarray]
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError):
+        raise OSError(f"{path} is damaged; delete it, and resume") from None
+
+
+def write_npz(path: Path, **arrays: Any) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, version=FORMAT, **arrays)
+    write_atomically(path, buffer.getvalue())
+
+
+def write_tensors(path: Path, arrays: Arrays, **metadata: str) -> None:
+    write_atomically(path, safetensors.numpy.save(arrays, {"version": str(FORMAT), **metadata}))
+
+
+def read_tensors(path: Path) -> tuple[Arrays, dict[str, str]]:
+    """The arrays and the metadata."""
+    with reading(path), safetensors.safe_open(path, "np") as file:
+        check_version(path, int(file.metadata()["version"]))
+        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+
+
+def stored_schema(run: RunFolder) -> Schema | None:
+    """What a run decided about its samples, once and for all. Format 1 did not store that."""
+    if not run.initial.exists():
+        return None
+    with reading(run.initial), safetensors.safe_open(run.initial, "np") as file:
+        text = file.metadata().get("schema")
+        return Schema.model_validate_json(text) if text else None
+
+
+def as_set(origin: int, since: int, counts: Sequence[int], samples: Samples, schema: Schema) -> SyntheticSet:
+    """Samples as they travel: sorted by class, or else followed by their labels."""
+    if schema.classes:
+        arrays = [samples.inputs[np.argsort(samples.labels, kind="stable")]]
+        per_class = np.bincount(samples.labels, minlength=schema.strata).tolist()
+    else:
+        arrays, per_class = [samples.inputs, samples.labels], [len(samples)]
+    counted = tuple(map(int, counts))
+    return SyntheticSet(
+        origin, since, counted, tuple(per_class), samples.inputs.shape[1:], bytes(join(arrays))
+    )
+
+
+def write_set(path: Path, held: SyntheticSet, hops: int, samples: Samples, schema: Schema) -> None:
+    """`samples` are what `held` carries."""
+    labels = {} if schema.classes else {"labels": samples.labels}
+    facts = {"shown": held.per_class, "counts": held.counts, "since": held.since, "hops": hops}
+    write_npz(path, packed=samples.inputs, **labels, **facts)
+
+
+def read_set(path: Path) -> tuple[SyntheticSet, Samples, int]:
+    """The set in `ORIGIN.npz`, the samples that it carries, and how many hops it has come."""
+    with reading(path), np.load(path) as file:
+        check_version(path, int(file["version"]))
+        packed, per_class = file["packed"], tuple(file["shown"].tolist())
+        carried = [packed, file["labels"]] if "labels" in file else [packed]
+        labels = carried[1] if "labels" in file else np.repeat(np.arange(len(per_class)), per_class)
+        counts, payload = tuple(file["counts"].tolist()), bytes(join(carried))
+        held = SyntheticSet(int(path.stem), int(file["since"]), counts, per_class, packed.shape[1:], payload)
+        return held, Samples(packed, labels), int(file["hops"])
+
+
+def set_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[0-9]*.npz"), key=lambda path: int(path.stem))

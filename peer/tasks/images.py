@@ -1,0 +1,129 @@
+"""Classifying pictures, which are stored as uint8, N x C x H x W."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+import condense
+from peer.api import Augmentation, Dataset, InputError, Samples, Task
+from peer.learning import models
+from peer.tasks.task import EVALUATION_NUMBERS, Condensed
+from protocol.config.sizes import SetFormat
+
+IMAGES_IN_BUDGET = 1500
+
+
+@dataclass(frozen=True)
+class Jitter(Augmentation):
+    """Shifts, zooms and mirrors. What it draws is the 2 x 3 matrix that warps each picture."""
+
+    sides: tuple[int, ...]  # width and height
+    shift: float = 0  # of the side; in whole pixels, which keeps a picture sharp, unless it is also zoomed
+    scale: float = 0
+    flip: bool = False
+    width = 6
+
+    @property
+    def _is_on(self) -> bool:
+        return bool(self.shift or self.scale or self.flip)
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        warps = np.zeros((count, self.width), np.float32)
+        if self._is_on:
+            zoom = 1 + self.scale * random.uniform(-1, 1, count)
+            warps[:, 0] = zoom * (random.choice((-1, 1), count) if self.flip else 1)
+            warps[:, 4] = zoom
+            if self.scale:
+                warps[:, 2::3] = random.uniform(-2, 2, (count, 2)) * self.shift
+            else:
+                sides = np.array(self.sides)
+                reach = np.round(self.shift * sides).astype(int)
+                warps[:, 2::3] = random.integers(-reach, reach + 1, (count, 2)) * 2 / sides
+        return warps
+
+    def apply(self, inputs: Tensor, drawn: Tensor) -> Tensor:
+        images = inputs.float()
+        if not self._is_on:
+            return images
+        grid = functional.affine_grid(drawn.view(-1, 2, 3), list(images.shape), align_corners=False)
+        return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+class Images(Task):
+    def load(self, source: str) -> Dataset:
+        from peer.data.images import load
+
+        return load(source, **self._reading())
+
+    def load_all(self, source: str) -> Dataset:
+        return self.load(source)
+
+    def load_each(self, sources: Sequence[str]) -> list[Dataset]:
+        from peer.data.images import load_each
+
+        return load_each(sources, test=self.run.data.test, **self._reading())
+
+    def _reading(self) -> dict:
+        from peer.data.cache import cache_folder
+
+        data = self.run.data
+        return {
+            "cache": cache_folder(),
+            "classes": data.classes,
+            "size": data.size,
+            "channels": data.channels,
+        }
+
+    def blank(self) -> Dataset:
+        data = self.run.data
+        if not (data.classes and data.size and data.channels):
+            wanted = {"--classes A,B": data.classes, "--set data.size=N": data.size}
+            wanted["--set data.channels=1|3"] = data.channels
+            raise InputError(
+                "members with their own folders cannot see each other's classes and picture sizes; give "
+                + " ".join(option for option, value in wanted.items() if not value)
+            )
+        nothing = Samples(np.zeros((0, data.channels, data.size, data.size), np.uint8), np.zeros(0, np.int64))
+        return Dataset(nothing, nothing, tuple(name.strip() for name in data.classes))
+
+    def model(self) -> nn.Module:
+        return models.lenet(self.schema.shape, len(self.classes))
+
+    def inputs(self, stored: Tensor) -> Tensor:
+        """Grey levels become floats in [-1, 1]."""
+        layout = models.layout_of(self.run.model.name)
+        return stored.to(torch.float32, memory_format=layout, copy=True).div_(127.5).sub_(1)
+
+    def augmentation(self, synthetic: bool) -> Augmentation:
+        train, (channels, height, width) = self.run.train, self.schema.shape
+        flip = channels == 3 if train.flip is None else train.flip
+        if synthetic:
+            return Jitter((width, height), self.run.synthetic.shift, self.run.synthetic.scale, flip)
+        return Jitter((width, height), train.shift, 0, flip)
+
+    def evaluation_batch(self, device: str) -> int:
+        return max(4, EVALUATION_NUMBERS[device] // math.prod(self.schema.shape[1:]))
+
+    def set_format(self) -> SetFormat:
+        """A synthetic picture may travel at down to a quarter of each side."""
+        channels, height, width = shape = self.schema.shape
+        return SetFormat(
+            "uint8", (channels, height // 4, width // 4), shape, IMAGES_IN_BUDGET * math.prod(shape)
+        )
+
+    def condense(self, shard: Samples, seed: int, device: str) -> Condensed:
+        settings = self.run.synthetic
+        changes = {"size_rule": settings.size_rule, "source": settings.source}
+        iterations = {} if settings.iterations is None else {"iterations": settings.iterations}
+        recipe = replace(condense.RECIPES[settings.recipe], **changes, **iterations)  # type: ignore[arg-type]
+        made = condense.condense(shard.inputs, shard.labels, recipe, seed=seed, device=device)
+        return Condensed(Samples(made.packed, made.labels), made.withheld, made.nearest)
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        _, height, width = self.schema.shape
+        return condense.unpack(packed.copy(), (height, width))

@@ -1,0 +1,35 @@
+"""From a run's settings to its task and its model."""
+
+from torch import nn
+
+from peer.learning import models
+from peer.plugins import blamed_on, call_function, load_class
+from peer.tasks.images import Images
+from peer.tasks.task import Task
+from protocol.config.plugin import plugin_of
+from protocol.config.settings import Settings
+from protocol.config.sizes import Schema
+
+BUILT_IN: dict[str, type[Task]] = {"images": Images, "arrays": Task}
+
+
+def make_task(settings: Settings, schema: Schema | None = None) -> Task:
+    if not plugin_of(settings.task):
+        return BUILT_IN[settings.task](settings, schema)
+    kind = load_class(settings.task, Task)
+    with blamed_on(settings.task):
+        return kind(settings, schema)
+
+
+def build_model(task: Task) -> nn.Module:
+    """A new model for the task, initialized from torch's global generator."""
+    name, schema = task.run.model.name, task.schema
+    if plugin_of(name):
+        module = call_function(name, schema.shape, schema.outputs)
+    elif name == "default":
+        name = task.run.task
+        with blamed_on(name):
+            module = task.model()
+    else:
+        return models.build(name, schema.shape, schema.outputs)
+    return models.tried(module, name, task.inputs(models.blank_batch(schema)), len(schema.classes))

@@ -1,0 +1,139 @@
+"""The interface of a task. Given a `load`, `Task` as it stands learns classes or numbers from arrays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional
+
+import condense
+from peer.data.merging import with_common_classes
+from peer.data.records import Dataset, Samples
+from peer.learning import models
+from peer.learning.batches import Augmentation
+from peer.tasks import metrics
+from protocol.config.settings import Settings as RunSettings
+from protocol.config.sizes import ArrayForm, Schema, SetFormat
+from protocol.config.strict import Strict
+from protocol.errors import InputError
+
+# Input numbers in a batch of evaluation. On the CPU, small batches keep the activations in the cache.
+EVALUATION_NUMBERS = {"cpu": 32 * 32 * 32, "cuda": 1000 * 32 * 32}
+SET_BUDGET_SAMPLES, SET_BUDGET_BYTES = 20_000, 64 * 2**20  # by default a peer takes the lesser
+
+
+class Condensed(NamedTuple):
+    """A synthetic set as it travels, and what the audit found."""
+
+    samples: Samples
+    withheld: int = 0  # near copies of real samples, which were removed
+    nearest: float | None = None  # the least distance to a real sample
+
+
+class Task:
+    """What is learnt. One instance reads the data; each peer then has its own, which is given the schema."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {}  # the run's settings that it changes
+    Settings: ClassVar[type[Strict]] = Strict  # its own, which users give as task.KEY
+
+    def __init__(self, run: RunSettings, schema: Schema | None = None) -> None:
+        self.run = run
+        self.settings: Any = self.Settings.checked(run.task_settings, "task")
+        self._schema = schema
+
+    @property
+    def schema(self) -> Schema:
+        """The shape, type and classes of the run's samples, once they have been read."""
+        assert self._schema is not None, "the data has not been read yet"
+        return self._schema
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.schema.classes
+
+    @property
+    def preprocessing(self) -> dict[str, Any] | None:
+        """The `Dataset.preprocessing` that the run has stored. It is None while a new run reads its data."""
+        return (self._schema and self._schema.preprocessing) or None
+
+    # Reading.
+
+    def load(self, source: str) -> Dataset:
+        """Read `--dataset`, or one peer's own source. If the test split is empty, a fifth is held out."""
+        raise NotImplementedError("a task must have a method load(self, source)")
+
+    def load_all(self, source: str) -> Dataset:
+        """The one data set that is dealt to all peers."""
+        return with_common_classes([self.load(source)], self.run.data.classes)[0]
+
+    def load_each(self, sources: Sequence[str]) -> list[Dataset]:
+        """One data set for each of the private sources, all with the same classes and preprocessing."""
+        data, loaded = self.run.data, []
+        for source in [*sources, *filter(None, [data.test])]:
+            loaded.append(self.load(source))
+            self._schema = self._schema or loaded[0].schema  # so that the others can reuse its preprocessing
+        return with_common_classes(loaded, data.classes, last_is_test=bool(data.test))
+
+    def blank(self) -> Dataset:
+        """A data set of the right form, for planning a run whose members bring their own data."""
+        if not self.run.data.source:
+            raise InputError("give --dataset an example of the members' data, which tells the model's size")
+        return with_common_classes([self.load(self.run.data.source)], self.run.data.classes)[0]
+
+    def read_inputs(self, paths: Sequence[Path]) -> tuple[list[str], np.ndarray]:
+        """For `launcher predict`: a name for each sample in these files and folders, and the inputs."""
+        raise InputError(f"to predict, {type(self).__name__} needs a method read_inputs(self, paths)")
+
+    # The model, its loss and its scores.
+
+    def model(self) -> nn.Module:
+        """The model of a run that names none."""
+        return models.mlp(self.schema.shape, self.schema.outputs)
+
+    def inputs(self, stored: Tensor) -> Tensor:
+        """A batch of stored inputs as the model takes it."""
+        return stored.float() if stored.is_floating_point() else stored
+
+    def augmentation(self, synthetic: bool) -> Augmentation:
+        return Augmentation()
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """One loss for each sample."""
+        if self.classes:
+            return functional.cross_entropy(outputs, labels, reduction="none")
+        return (outputs.reshape(labels.shape) - labels).square().reshape(len(labels), -1).mean(1).float()
+
+    def metrics(self, outputs: Tensor, labels: Tensor) -> dict[str, Any]:
+        """Named scores of a whole test set, the main one first."""
+        if self.classes:
+            return metrics.classification(outputs.argmax(dim=1).numpy(), labels.numpy(), len(self.classes))
+        return metrics.regression(outputs.reshape(labels.shape).numpy(), labels.numpy())
+
+    def evaluation_batch(self, device: str) -> int:
+        return max(4, EVALUATION_NUMBERS[device] // math.prod(self.schema.shape))
+
+    # Synthetic sets.
+
+    def counts(self, labels: np.ndarray) -> np.ndarray:
+        """The samples of each class; without classes, all of them."""
+        return np.bincount(labels, minlength=len(self.classes)) if self.classes else np.array([len(labels)])
+
+    def set_format(self) -> SetFormat:
+        schema = self.schema
+        sample = ArrayForm(schema.dtype, schema.shape).bytes
+        budget = min(SET_BUDGET_SAMPLES * sample, SET_BUDGET_BYTES)
+        return SetFormat(schema.dtype, schema.shape, schema.shape, budget)
+
+    def condense(self, shard: Samples, seed: int, device: str) -> Condensed:
+        """Synthetic samples that stand for the shard, and copy none of it. They leave the peer."""
+        if shard.inputs.dtype.kind != "f" or (not self.classes and shard.labels.dtype.kind != "f"):
+            return Condensed(shard.take(np.arange(0)))  # a mean of token ids or the like would mean nothing
+        made = condense.condense_vectors(shard.inputs, shard.labels, seed=seed)
+        return Condensed(Samples(made.inputs, made.labels), made.withheld, made.nearest)
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        """The inputs of a set that has travelled, as stored inputs."""
+        return packed.copy()

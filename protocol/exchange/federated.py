@@ -1,0 +1,50 @@
+"""Federated averaging: synchronous rounds on a star, whose hub waits and averages before it sends."""
+
+import random
+
+from protocol.exchange import mixing
+from protocol.exchange.rounds import Rounds
+from protocol.node.actions import Merge, TrainSteps
+from protocol.wire.messages import Churned, Model
+
+
+class Client(Rounds):
+    """Trains if it is sampled, and always ends the round with the aggregator's model."""
+
+    def _begin(self) -> None:
+        turn, spec = self.turn, self.spec
+        count = max(1, round(spec.exchange.fraction * spec.nodes))
+        sample = random.Random(f"clients {spec.seed} {turn.round}").sample
+        if turn.idle or count == spec.nodes or self.me in sample(range(spec.nodes), count):
+            super()._begin()
+        else:
+            self._share(Churned(turn.round, "not sampled", turn.away_next, turn.facts))
+
+    def _weigh(self, models: dict[int, Model]) -> Merge | None:
+        return self._take_over(models)
+
+    def obstacle(self) -> str | None:
+        hub = self.links.get(self.spec.nodes)
+        if hub is None or hub.state == "lost":
+            return "the aggregator is lost, and a federated run cannot go on without it"
+        return None
+
+
+class Hub(Rounds):
+    """The aggregator: it has no data, and sends only once it has averaged."""
+
+    def _begin(self) -> None:
+        self._averaged = False
+
+    def close(self) -> bool | None:
+        if not self._averaged and self.all_passed():
+            self._averaged = True
+            self._merge()
+            self.out.append(TrainSteps(self.turn.round, steps=0))
+        return True if self.through >= self.turn.round else None
+
+    def _weigh(self, models: dict[int, Model]) -> Merge | None:
+        return self._take_over(models, mixing.by_samples(models))
+
+    def is_left_behind(self, round: int) -> bool:
+        return False  # no client gets ahead of the hub
