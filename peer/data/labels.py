@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from peer.data.records import MAX_CLASSES, Dataset, Samples
 from protocol.errors import InputError
 
 TEST_SHARE = 0.2
+UNLABELLED = "-1"  # the label that usually marks a sample whose class is not known
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 FASHION_MNIST = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
@@ -26,6 +28,12 @@ _KNOWN = {
 def fold(name: str) -> str:
     """What two spellings of one name have in common, whichever system wrote them."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def shown(names: Iterable[object], most: int = 4) -> str:
+    """The first few names, for a message."""
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + (", ..." if len(texts) > most else "")
 
 
 def natural(name: str) -> list[Any]:
@@ -62,23 +70,54 @@ def encode(splits: Sequence[Any], names: Any = None) -> tuple[list[np.ndarray], 
     if names is None:
         names = _KNOWN.get((len(columns[0]), tuple(columns[0][:10].tolist())))
     if names is not None:
-        names = tuple(_text(np.asarray(names)).ravel().tolist())
+        names = _names(names)
         _check_count(len(names))
         if columns[0].dtype.kind == "i":
             for column in columns:
-                if (outside := column[(column < 0) | (column >= len(names))]).size:
+                if (outside := column[(column < -1) | (column >= len(names))]).size:
                     raise InputError(
                         f"the label {outside[0]} has no name: they are for 0 to {len(names) - 1}"
                     )
+            if any((column < 0).any() for column in columns):
+                return [np.where(c < 0, len(names), c) for c in columns], (*names, UNLABELLED)
             return columns, names
-    values, positions = np.unique(np.concatenate(columns), return_inverse=True)
+    values, inverse = np.unique(np.concatenate(columns), return_inverse=True)
     _check_count(len(values))
     found = [str(value) for value in values]
     classes = names or union(map(str, np.unique(column)) for column in columns)
-    table = _positions(found, classes)
+    table = positions(found, classes)
     if (table < 0).any():
         raise InputError(f"the label {found[table.argmin()]!r} is not among the class names")
-    return np.split(table[positions], np.cumsum([len(column) for column in columns])[:-1]), classes
+    return np.split(table[inverse], np.cumsum([len(column) for column in columns])[:-1]), classes
+
+
+def by_name(parts: Sequence[Any], names: Sequence[Any]) -> tuple[list[Any], Any]:
+    """Make labels agree whose parts each have their own list of class names, or `None`.
+
+    Returns each part's labels, and the one list that they now refer to.
+    """
+    declared = list(dict.fromkeys(_names(own) for own in names if own is not None))
+    if len(declared) < 2:
+        return list(parts), declared[0] if declared else None
+    classes, agreed = list(declared[0]), []
+    for labels, own in zip(parts, names, strict=True):
+        (column,), own = encode([labels], declared[0] if own is None else own)
+        classes += [name for name, at in zip(own, positions(own, classes), strict=True) if at < 0]
+        agreed.append(positions(own, classes)[column])
+    return agreed, classes
+
+
+def are_numbers(labels: Any) -> bool:
+    return _column(labels).dtype.kind == "i"
+
+
+def are_withheld(labels: Any) -> bool:
+    """Whether no sample has a label, as in a competition's test split."""
+    return all(label is None or label == -1 for label in np.asarray(labels, object).flat)
+
+
+def _names(names: Any) -> tuple[str, ...]:
+    return tuple(_text(np.asarray(names)).ravel().tolist())
 
 
 def _text(values: np.ndarray) -> np.ndarray:
@@ -112,7 +151,7 @@ def _column(labels: Any) -> np.ndarray:
     raise InputError("some samples have no label")
 
 
-def _positions(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+def positions(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """Where each of `names` stands in `classes`, or -1. The exact spelling wins, as in "a" and "A"."""
     exact = {name: i for i, name in enumerate(classes)}
     folded = {fold(name): i for i, name in enumerate(classes)}
@@ -123,12 +162,11 @@ def choose(wanted: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
     """The names of the wanted classes. A number is a position, unless the names are numbers themselves."""
     by_position = not any(name.isdecimal() for name in classes)
     chosen = []
-    for name, position in zip(wanted, _positions(wanted, classes), strict=True):
+    for name, position in zip(wanted, positions(wanted, classes), strict=True):
         if position < 0 and by_position and name.strip().isdecimal() and int(name) < len(classes):
             position = int(name)
         if position < 0:
-            shown = ", ".join(classes[:20]) + (", ..." if len(classes) > 20 else "")
-            raise InputError(f"there is no class {name!r}; the classes are {shown}")
+            raise InputError(f"there is no class {name!r}; the classes are {shown(classes, 20)}")
         if classes[position] in chosen:
             raise InputError(f"the class {classes[position]!r} is chosen twice")
         chosen.append(classes[position])
@@ -139,11 +177,13 @@ def relabel(data: Dataset, classes: tuple[str, ...], *, exact: bool = False) -> 
     """The samples of `classes`, labelled by position among them. Names match in any case unless `exact`."""
     if data.classes == classes:
         return data
-    table = _positions(data.classes, classes)
+    table = positions(data.classes, classes)
     if exact:
         table[[name not in classes for name in data.classes]] = -1
     train, test = (Samples(split.inputs, table[split.labels]) for split in (data.train, data.test))
-    return Dataset(train.take(train.labels >= 0), test.take(test.labels >= 0), classes)
+    return replace(
+        data, train=train.take(train.labels >= 0), test=test.take(test.labels >= 0), classes=classes
+    )
 
 
 def hold_out(data: Dataset) -> Dataset:
@@ -157,4 +197,4 @@ def hold_out(data: Dataset) -> Dataset:
             # RandomState's stream is frozen, so the split also outlasts NumPy's upgrades.
             shuffled = np.random.RandomState(0).permutation(members)
             held[shuffled[: max(1, round(TEST_SHARE * len(members)))]] = True
-    return Dataset(data.train.take(~held), data.train.take(held), data.classes)
+    return replace(data, train=data.train.take(~held), test=data.train.take(held))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from peer.data.labels import natural
+from peer.data.labels import natural, shown
 from peer.data.records import MAX_SAMPLES
 from protocol.errors import InputError
 from protocol.record.files import walk
@@ -33,6 +33,11 @@ def split_of(name: str) -> str | None:
     return next((split for split, spellings in _WORDS.items() if found & spellings), None)
 
 
+def split_in(path: Sequence[str]) -> str | None:
+    """The split that the parts of a path announce. The last to name one wins."""
+    return next(filter(None, map(split_of, reversed(path))), None)
+
+
 def words(name: str) -> list[str]:
     """The words and numbers of a name such as x_train or trainX, in lower case."""
     return re.findall(r"t10k|[a-z]+|[0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
@@ -42,8 +47,7 @@ def by_split(root: Path, files: Sequence[Path]) -> list[list[Path]]:
     """The training files, then those of each possible test split. Files that name no split are one set."""
     groups: dict[str | None, list[Path]] = {}
     for file in files:
-        splits = map(split_of, reversed(file.relative_to(root).parts))
-        groups.setdefault(next(filter(None, splits), None), []).append(file)
+        groups.setdefault(split_in(file.relative_to(root).parts), []).append(file)
     if len(groups) == 1:
         chosen = list(groups.values())
     elif "train" in groups:
@@ -56,5 +60,17 @@ def by_split(root: Path, files: Sequence[Path]) -> list[list[Path]]:
     return chosen
 
 
+def split_warnings(root: Path, files: Sequence[Path]) -> list[tuple[str, str]]:
+    """What `by_split` leaves out, and whether the files of a split seem to be missing."""
+    splits = {file: split_in(file.relative_to(root).parts) for file in files}
+    named = set(splits.values())
+    if len(named) > 1 and (unnamed := [file for file in files if not splits[file]]):
+        return [("unused_files", f"not read, as the name tells no split: {listed(root, unnamed)}")]
+    if len(named) == 1 and None not in named:
+        text = f"there is only the {named.pop()} split, so a fifth of it is scored and the rest trained on"
+        return [("one_split", text)]
+    return []
+
+
 def listed(root: Path, paths: Sequence[Path]) -> str:
-    return ", ".join(str(path.relative_to(root)) for path in paths[:4]) + (", ..." if len(paths) > 4 else "")
+    return shown(path.relative_to(root) for path in paths[:5])

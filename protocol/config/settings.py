@@ -22,8 +22,10 @@ class Data(Strict):
     partition: str = "dirichlet:0.01"
     size: int | None = Field(default=None, ge=8, le=512)
     channels: Literal[1, 3] | None = None
+    range: tuple[float, float] | None = None  # the values of black and white, in images that are not 8-bit
     folders: tuple[str, ...] = ()  # one private source a peer, in place of `source` and `partition`
     test: str | None = None  # with `folders`: a source whose test split everyone is scored on
+    skip_other_classes: bool = False  # with `folders`: leave out what is not among `classes`, with a warning
     label: str | None = None  # the column of a table that is predicted
     validation: float = Field(default=0, ge=0, le=0.5)  # score on this tail of each training class
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from peer.data.images.assemble import Pair, assemble
-from peer.data.images.form import Form
+from peer.data.images.assemble import Found, Pair, Reading, assemble
 from peer.data.labels import CIFAR10
 from peer.data.layout import listed
-from peer.data.records import Dataset, check_bytes
+from peer.data.records import check_bytes
 from protocol.errors import InputError
 
 _ALLOWED = {
@@ -36,21 +35,24 @@ def is_batch(file: Path) -> bool:
     return bool(re.fullmatch(r"data_batch_\d+|test_batch|batches\.meta", file.name))
 
 
-def read(root: Path, files: Sequence[Path], form: Form) -> Dataset:
+def read(root: Path, files: Sequence[Path], reading: Reading) -> Found:
     if len(folders := sorted({file.parent for file in files})) > 1:
         raise InputError(f"there are several data sets, in {listed(root, folders)}; pass one of them")
     check_bytes(sum(file.stat().st_size for file in files))
     train, test, meta = (
         [f for f in files if f.name.startswith(word)] for word in ("data", "test", "batches")
     )
-    for number in range(1, max(len(train), 1) + 1):
-        if folders[0] / f"data_batch_{number}" not in train:
-            raise InputError(f"data_batch_{number} is missing")
     names = _fields(meta[0], "label_names")[0] if meta else CIFAR10
-    return assemble([_joined(group) for group in (train, test) if group], form, names)
+    # Other data sets borrow the format, with their own class names and any number of batches.
+    is_cifar = tuple(np.asarray(names).astype(str)) == CIFAR10
+    needed = [f"data_batch_{number + 1}" for number in range(max(len(train), 5 if is_cifar else 1))]
+    for name in needed + ["test_batch"] * is_cifar:
+        if folders[0] / name not in files:
+            raise InputError(f"{name} is missing")
+    return assemble([joined(group) for group in (train, test) if group], names)
 
 
-def _joined(files: Sequence[Path]) -> Pair:
+def joined(files: Sequence[Path]) -> Pair:
     images, labels = zip(*(_fields(file, "data", "labels") for file in files), strict=True)
     return np.concatenate(images).reshape(-1, 3, 32, 32), np.concatenate(labels)
 

@@ -1,5 +1,6 @@
 """The form that pictures are brought to."""
 
+import math
 from dataclasses import dataclass
 
 from protocol.errors import InputError
@@ -9,13 +10,16 @@ MIN_SIDE, MAX_SIDE = 8, 512
 
 @dataclass(frozen=True)
 class Form:
-    """The side and the channels that images are brought to. `None` leaves the choice to the data."""
+    """What the user asks images to be brought to. `None` leaves the choice to the data."""
 
     size: int | None = None
     channels: int | None = None
+    value_range: tuple[float, float] | None = None  # black and white, for values that are not uint8
 
     def __post_init__(self) -> None:
         if self.size is not None and not MIN_SIDE <= self.size <= MAX_SIDE:
             raise InputError(f"data.size must be from {MIN_SIDE} to {MAX_SIDE}, not {self.size}")
         if self.channels not in (None, 1, 3):
             raise InputError(f"data.channels must be 1 or 3, not {self.channels}")
+        if self.value_range and not -math.inf < self.value_range[0] < self.value_range[1] < math.inf:
+            raise InputError(f"data.range must be a number and a larger one, not {list(self.value_range)}")

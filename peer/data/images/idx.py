@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from peer.data.images.assemble import assemble
-from peer.data.images.form import Form
+from peer.data.images.assemble import Found, Reading, assemble
 from peer.data.labels import FASHION_MNIST
-from peer.data.layout import by_split, listed
-from peer.data.records import Dataset, check_amount
+from peer.data.layout import by_split, listed, split_warnings
+from peer.data.records import check_amount
 from protocol.errors import InputError
 
 _NAME = re.compile(r"(.*)(images|labels)[-._]idx\d[-._]ubyte(\.gz)?", re.IGNORECASE)
@@ -23,15 +22,23 @@ def is_idx(file: Path) -> bool:
     return bool(_NAME.fullmatch(file.name))
 
 
-def read(root: Path, files: Sequence[Path], form: Form) -> Dataset:
+def read(root: Path, files: Sequence[Path], reading: Reading) -> Found:
     pairs = [
-        (_array(_one(root, group, "images")), _array(_one(root, group, "labels")))
+        (read_array(_one(root, group, "images")), read_array(_one(root, group, "labels")))
         for group in by_split(root, _distinct(files))[:2]
     ]
     # Fashion-MNIST's files are named as MNIST's are.
     named = any("fashion" in part.lower() for part in files[0].parts[-3:])
     fashion = named and all(labels.max(initial=0) < 10 for _, labels in pairs)
-    return assemble(pairs, form, FASHION_MNIST if fashion else None)
+    return assemble(pairs, FASHION_MNIST if fashion else None, split_warnings(root, files))
+
+
+def image_files(files: Sequence[Path]) -> list[Path]:
+    return _holding(_distinct(list(filter(is_idx, files))), "images")
+
+
+def _holding(files: Sequence[Path], kind: str) -> list[Path]:
+    return [file for file in files if _NAME.sub(r"\2", file.name).lower() == kind]
 
 
 def _distinct(files: Sequence[Path]) -> list[Path]:
@@ -44,7 +51,7 @@ def _distinct(files: Sequence[Path]) -> list[Path]:
 
 
 def _one(root: Path, files: Sequence[Path], kind: str) -> Path:
-    matches = [file for file in files if _NAME.sub(r"\2", file.name).lower() == kind]
+    matches = _holding(files, kind)
     if not matches:
         raise InputError(f"there is no IDX file of {kind} to go with {listed(root, files)}")
     if len(matches) > 1:
@@ -52,7 +59,7 @@ def _one(root: Path, files: Sequence[Path], kind: str) -> Path:
     return matches[0]
 
 
-def _array(path: Path) -> np.ndarray:
+def read_array(path: Path) -> np.ndarray:
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         magic = file.read(4)
         if magic[:3] != b"\0\0\x08" or magic[3:] not in (b"\1", b"\2", b"\3", b"\4"):

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from peer.data.images.assemble import assemble
-from peer.data.images.form import Form
+from peer.data.images.assemble import Found, assemble
 from peer.data.images.stored import locked
 from peer.data.labels import hold_out
-from peer.data.records import Dataset
+from peer.data.records import Dataset, Samples
 from protocol.errors import InputError
 
 # torchvision's class, and the folder that it makes
@@ -24,12 +23,14 @@ DOWNLOADS = {
 _SILENCE_SECONDS = 30
 
 
-def digits(form: Form) -> Dataset:
+def digits() -> Found:
     """scikit-learn's 1,797 handwritten digits, which come with it."""
     from sklearn.datasets import load_digits
 
     data = load_digits()
-    return hold_out(assemble([(np.rint(data.images * 255 / 16).astype(np.uint8), data.target)], form))
+    whole = Samples(np.rint(data.images * 255 / 16).astype(np.uint8), data.target)
+    split = hold_out(Dataset(whole, whole.take(np.arange(0))))
+    return assemble([(part.inputs, part.labels) for part in (split.train, split.test)])
 
 
 def downloaded(name: str, cache: Path) -> Path:

@@ -1,53 +1,118 @@
 """Find out what a source is, and hand it to its reader."""
 
 import gzip
+import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from peer.data.images import cifar, folders, function, idx, named, npz, parquet
-from peer.data.images.form import Form
-from peer.data.images.stored import cached
+from peer.data.images.assemble import Found, Reading
+from peer.data.images.label_tables import is_table
+from peer.data.images.pictures import is_picture
+from peer.data.images.preprocessing import Preprocessing
+from peer.data.images.stored import Entry, cached
+from peer.data.images.survey import Survey, survey
 from peer.data.layout import list_files
-from peer.data.records import Dataset
+from peer.data.records import Dataset, Samples, check_amount
 from peer.plugins import blamed_on, call_function
 from protocol.config.names import DATASETS
 from protocol.config.plugin import plugin_of
 from protocol.errors import InputError
 
-Reader = Callable[[Path, Sequence[Path], Form], Dataset]
+Reader = Callable[[Path, Sequence[Path], Reading], Found]
 
 FORMATS: dict[str, tuple[Callable[[Path], bool], Reader]] = {
     "IDX files": (idx.is_idx, idx.read),
     "CIFAR-10 batches": (cifar.is_batch, cifar.read),
     "parquet files": (parquet.is_parquet, parquet.read),
     "NPZ files": (npz.is_npz, npz.read),
-    "pictures": (folders.is_picture, folders.read),
+    "pictures": (is_picture, folders.read),
 }
 _DAMAGED = (EOFError, struct.error, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile)
+_SPLITS = ("train", "test")
 
 
-def read(source: str, cache: Path, form: Form) -> Dataset:
-    """All of a source, as it is split. Every error names the source."""
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading into an InputError that names the source."""
     try:
-        if plugin_of(source):
-            with blamed_on(source):
-                return function.read(call_function(source), form)
-        name = _name(source)
-        if name == "digits":
-            return cached(cache, f"digits {form}", [], lambda: named.digits(form))
-        path = named.downloaded(name, cache) if name else Path(source).expanduser().resolve()
-        root, files, reader = _recognize(path, Path(source).expanduser().absolute())
-        data = cached(cache, f"{path} {form}", files, lambda: reader(root, files, form))
-        if name and not len(data.test):
-            raise InputError(f"the copy in {path} has no test split; delete it to download it again")
-        return data
+        yield
     except _DAMAGED as error:
         raise InputError(f"{source}: a file is damaged or cut short ({error})") from error
     except (OSError, ValueError, TypeError, MemoryError) as error:
         raise InputError(str(error) if str(error).startswith(source) else f"{source}: {error}") from error
+
+
+class Source:
+    """A source is first surveyed, so that a run can decide on its preprocessing, and then decoded.
+
+    Both results are cached. The files are read at most once for the two.
+    """
+
+    def __init__(self, name: str, cache: Path, reading: Reading) -> None:
+        self.name, self._cache, self._reading = name, cache, reading
+        self._path: Path | None = None
+        self._files: list[Path] = []
+        self.reader: Reader | None = None
+        with naming(name):
+            known = None if plugin_of(name) else _name(name)
+            if not plugin_of(name) and known != "digits":
+                self._path = named.downloaded(known, cache) if known else Path(name).expanduser().resolve()
+                self._root, self._files, self.reader = _recognize(
+                    self._path, Path(name).expanduser().absolute()
+                )
+                self._reading = replace(reading, one_file=not self._path.is_dir())
+            self.survey = Survey.from_json(self._kept("survey", lambda: (asdict(survey(self._found)), {}))[0])
+            if known and len(self.survey.splits) < 2:
+                raise InputError(
+                    f"the copy in {self._path} has no test split; delete it to download it again"
+                )
+
+    def decode(self, preprocessing: Preprocessing) -> Dataset:
+        """All of the source, as it is split."""
+        with naming(self.name):
+            steps = preprocessing.able_to_read(self.survey.splits)
+            _, arrays = self._kept(f"{steps.shape} {steps.span}", lambda: self._decoded(steps))
+        vars(self).pop("_found", None)  # as large as the source
+        train, test = (Samples(arrays[f"{s}-images"], np.array(arrays[f"{s}-labels"])) for s in _SPLITS)
+        notes = [*self.survey.warnings, *steps.warnings(self.survey.splits)]
+        if self._reading.label and self.reader not in (folders.read, parquet.read):
+            notes.append(("label_unused", "--label has no effect, as there is no table"))
+        warnings = tuple((kind, f"{self.name}: {text}") for kind, text in notes)
+        return Dataset(train, test, self.survey.classes, steps.to_json(), warnings)
+
+    @cached_property
+    def _found(self) -> Found:
+        if self.reader:
+            return self.reader(self._root, self._files, self._reading)
+        if not plugin_of(self.name):
+            return named.digits()
+        with blamed_on(self.name):
+            return function.read(call_function(self.name), self._reading)
+
+    def _decoded(self, steps: Preprocessing) -> Entry:
+        found = self._found
+        check_amount(sum(map(len, found.labels)), steps.shape)
+        images = [steps.apply(split) for split in found.images]
+        arrays: dict[str, np.ndarray] = {}
+        for kind, splits in (("images", images), ("labels", found.labels)):
+            arrays |= {f"train-{kind}": splits[0], f"test-{kind}": splits[1] if splits[1:] else splits[0][:0]}
+        return None, arrays
+
+    def _kept(self, what: str, compute: Callable[[], Entry]) -> Entry:
+        if plugin_of(self.name):
+            return compute()
+        # Only the folder reader looks at the expected classes, so others share one copy among runs.
+        reading = self._reading if self.reader is folders.read else self._reading.label
+        return cached(self._cache, str(self._path or "digits"), self._files, f"{what} {reading}", compute)
 
 
 def _name(source: str) -> str | None:
@@ -78,9 +143,13 @@ def _recognize(path: Path, as_named: Path) -> tuple[Path, list[Path], Reader]:
     if len(found) > 1 and (pictures := found.pop("pictures", None)):
         # Class folders beside a stray table, or a table beside the figures of its description?
         homes = {picture.parent for picture in pictures} - {path}
-        if len(homes) > 1 and found.keys() <= {"parquet files", "NPZ files"}:
+        if (len(homes) > 1 and found.keys() <= {"parquet files", "NPZ files"}) or (
+            found.keys() == {"parquet files"} and not any(map(parquet.holds_pictures, found["parquet files"]))
+        ):
             found = {"pictures": pictures}
     if len(found) > 1:
         raise InputError(f"the folder holds {' and '.join(found)}; pass the folder or file of one data set")
     ((kind, own),) = found.items()
+    if kind == "pictures":
+        own += [file for file in files if is_table(file) and os.access(file, os.R_OK)]
     return path, own, FORMATS[kind][1]

@@ -7,13 +7,15 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from peer.data.records import Dataset, Samples
 from protocol.record.files import take_lock
 
-VERSION = 1  # raise it whenever a reader would give another result
+VERSION = 2  # raise it whenever a reader would give another result
+
+Entry = tuple[Any, dict[str, np.ndarray]]  # facts that JSON can hold, and arrays by name
 
 
 @contextmanager
@@ -27,26 +29,29 @@ def locked(path: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def cached(cache: Path, what: str, files: Sequence[Path], decode: Callable[[], Dataset]) -> Dataset:
-    """The result of `decode`, kept until one of `files` changes. Without a usable cache it is only slower."""
-    home = cache / "decoded" / hashlib.sha256(os.fsencode(what)).hexdigest()[:24]
-    entry = home / _state(files)
-    if data := _read(entry):
-        return data
+def cached(cache: Path, source: str, files: Sequence[Path], what: str, compute: Callable[[], Entry]) -> Entry:
+    """The result of `compute`, kept until one of `files` changes. Without a cache it is only slower."""
+    home = cache / "decoded" / _digest(source)
+    entry = home / _state(files) / _digest(what)
+    if found := _read(entry):
+        return found
     with ExitStack() as stack:
         try:
             stack.enter_context(locked(home.with_suffix(".lock")))
         except OSError:
-            return decode()
-        if data := _read(entry):
-            return data
-        shutil.rmtree(home, ignore_errors=True)  # earlier states of the source, and unfinished writes
-        data = decode()
-        try:
-            _write(entry, data)
-        except OSError:
-            shutil.rmtree(home, ignore_errors=True)
-        return _read(entry) or data
+            return compute()
+        if found := _read(entry):
+            return found
+        # A damaged entry, or else the earlier states of the source.
+        shutil.rmtree(entry if entry.parent.is_dir() else home, ignore_errors=True)
+        found = compute()
+        with suppress(OSError):
+            _write(entry, found)
+        return _read(entry) or found
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
 def _state(files: Sequence[Path]) -> str:
@@ -60,33 +65,33 @@ def _state(files: Sequence[Path]) -> str:
     return digest.hexdigest()[:24]
 
 
-def _read(entry: Path) -> Dataset | None:
+def _read(entry: Path) -> Entry | None:
     with suppress(OSError, ValueError, EOFError, KeyError):
-        classes = json.loads((entry / "dataset.json").read_bytes())["classes"]
-        train, test = (
-            # Copy-on-write: a caller may change the arrays, and the files stay as they are.
-            Samples(
-                np.load(entry / f"{name}-images.npy", mmap_mode="c"), np.load(entry / f"{name}-labels.npy")
-            )
-            for name in ("train", "test")
-        )
-        return Dataset(train, test, tuple(classes))
+        index = json.loads((entry / "entry.json").read_bytes())
+        # Copy-on-write: a caller may change the arrays, and the files stay as they are.
+        return index["facts"], {
+            name: np.load(entry / f"{name}.npy", mmap_mode="c") for name in index["arrays"]
+        }
     return None
 
 
-def _write(entry: Path, data: Dataset) -> None:
+def _write(entry: Path, content: Entry) -> None:
+    facts, arrays = content
     draft = entry.with_name("draft")
-    entry.parent.mkdir(mode=0o700)
-    draft.mkdir(mode=0o700)
-    for name, split in (("train", data.train), ("test", data.test)):
-        for kind, array in (("images", split.inputs), ("labels", split.labels)):
-            with open(draft / f"{name}-{kind}.npy", "wb", opener=_private) as file:
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        for folder in (entry.parent.parent, entry.parent, draft):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        for name, array in arrays.items():
+            with open(draft / f"{name}.npy", "wb", opener=_private) as file:
                 np.save(file, array)
                 file.flush()
                 os.fsync(file.fileno())
-    with open(draft / "dataset.json", "w", encoding="utf-8", opener=_private) as text:
-        json.dump({"version": VERSION, "classes": data.classes}, text)
-    draft.rename(entry)
+        with open(draft / "entry.json", "w", encoding="utf-8", opener=_private) as text:
+            json.dump({"version": VERSION, "facts": facts, "arrays": list(arrays)}, text)
+        draft.rename(entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _private(path: str, flags: int) -> int:

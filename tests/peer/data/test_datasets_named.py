@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from sample_arrays import GREY, Y
 
-from peer.data.images import load
+from peer.data.images import load, read_inputs
 from protocol.errors import InputError
 
 
@@ -40,7 +40,8 @@ def write_idx(folder, name="{split}-{kind}-idx{n}-ubyte"):
 
 def write_batches(folder, protocol=2):
     folder.mkdir(parents=True)
-    for name, rows in (("data_batch_1", range(3)), ("data_batch_2", range(3, 6)), ("test_batch", range(2))):
+    batches = {f"data_batch_{n}": [n] for n in range(1, 6)} | {"data_batch_1": [0, 1], "test_batch": [0, 1]}
+    for name, rows in batches.items():
         data = np.stack([np.repeat(np.uint8([i, 100, 200]), 1024) for i in rows])
         (folder / name).write_bytes(pickle.dumps({"data": data, "labels": list(rows)}, protocol))
     return folder
@@ -64,7 +65,7 @@ def test_digits_are_scikit_learns_with_a_stratified_fifth_held_out(get):
 def test_cached_digits_and_partitions_need_no_heavy_import(get, tmp_path):
     get("digits")
     code = (
-        "import sys, pathlib, peer.learning.partitions, peer.learning.metrics\n"
+        "import sys, pathlib, peer.data.partitions\n"
         "from peer.data.images import load\n"
         "load('digits', cache=pathlib.Path(sys.argv[1]))\n"
         "print({'torch', 'sklearn', 'pyarrow', 'PIL'} & set(sys.modules))"
@@ -140,10 +141,31 @@ def test_a_packed_file_that_is_cut_short(get, tmp_path):
         get(folder)
 
 
-def test_a_missing_cifar_batch(get, tmp_path):
-    (write_batches(tmp_path / "data") / "data_batch_1").unlink()
-    with pytest.raises(InputError, match="data_batch_1 is missing"):
+@pytest.mark.parametrize("name", ["data_batch_1", "data_batch_5", "test_batch"])
+def test_a_missing_cifar_batch(get, tmp_path, name):
+    (write_batches(tmp_path / "data") / name).unlink()
+    with pytest.raises(InputError, match=f"{name} is missing"):
         get(tmp_path / "data")
+
+
+def test_other_data_in_cifars_format_has_any_number_of_batches(get, tmp_path):
+    (write_batches(tmp_path / "data") / "data_batch_5").unlink()
+    (tmp_path / "data/batches.meta").write_bytes(pickle.dumps({"label_names": list("abcde")}))
+    assert get(tmp_path / "data").train.labels.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_idx_files_of_one_split_give_a_warning(get, tmp_path):
+    for file in write_idx(tmp_path / "data").glob("train*"):
+        file.unlink()
+    assert "only the test split" in dict(get(tmp_path / "data").warnings)["one_split"]
+
+
+@pytest.mark.parametrize(
+    ("write", "name"), [(write_idx, "t10k-images-idx3-ubyte"), (write_batches, "test_batch")]
+)
+def test_prediction_reads_idx_files_and_batches(get, tmp_path, write, name):
+    data = get(write(tmp_path / "data"))
+    assert np.array_equal(read_inputs([tmp_path / "data" / name], data.preprocessing)[1], data.test.inputs)
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])

@@ -1,49 +1,15 @@
 """Image folders, parquet files, and a folder for each peer."""
 
-import io
-import json
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from sample_pictures import labels_are_right, png, write_parquet
 
 from peer.data import records
-from peer.data.images import load, load_each, pixels
+from peer.data.images import pictures
 from protocol.errors import InputError
-
-SHADES = {"cat": 10, "dog": 20, "emu": 30, "train": 40}
-
-
-@pytest.fixture
-def get(tmp_path):
-    return lambda source="pets", **options: load(str(tmp_path / source), cache=tmp_path / "cache", **options)
-
-
-@pytest.fixture
-def each(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return lambda *sources, **options: load_each(sources, cache=tmp_path / "cache", **options)
-
-
-@pytest.fixture
-def fill(tmp_path):
-    """Put pictures in folders. Their shade tells the class, so that labels can be checked."""
-
-    def write(*folders, count=5, size=(8, 8), mode="L"):
-        for folder in folders:
-            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-            shade = next((SHADES[part] for part in folder.lower().split("/")[::-1] if part in SHADES), 0)
-            for i in range(count):
-                Image.new("L", size, shade).convert(mode).save(tmp_path / folder / f"{i}.png")
-
-    return write
-
-
-def labels_are_right(data):
-    shades = np.array([SHADES[name.lower()] for name in data.classes])
-    return all((split.inputs[:, 0, 0, 0] == shades[split.labels]).all() for split in (data.train, data.test))
 
 
 @pytest.mark.parametrize(
@@ -56,6 +22,14 @@ def labels_are_right(data):
         ("Training", ["Validation/dog"], (10, 2)),
         ("train", ["test", "valid/dog"], (10, 2)),
         ("train", ["test"], (8, 2)),
+        ("archive/PetImages", [], (8, 2)),
+        ("train", ["test/unknown"], (8, 2)),
+        ("train/images", ["test/images/dog"], (10, 2)),
+        ("train", ["test/dog/2024"], (10, 2)),
+        ("part_1", ["part_2/cat"], (10, 2)),
+        ("pets-20240101T101010Z-001/pets", ["pets-20240101T101010Z-002/pets/dog"], (10, 2)),
+        ("part1/train", ["part2/train/cat", "part2/test/dog"], (12, 2)),
+        ("train.X1", ["train.X2/cat", "val.X/dog"], (12, 2)),
         ("v2/train", ["v2/test/dog"], (10, 2)),
         ("seg_train/seg_train", ["seg_test/seg_test/dog", "seg_pred/seg_pred"], (10, 2)),
     ],
@@ -81,8 +55,11 @@ def test_a_class_may_be_called_train(get, fill):
         (["train", "test"], "no class folders"),
         (["cat", "train/steam", "train/diesel"], "a split or a class"),
         (["train/cat", "train2/cat", "test/cat"], "name the same split"),
-        (["train/cat", "train/dog", "test/unknown"], "no test sample"),
-        (["images/cat", "images/dog"], "only the class 'images'"),
+        (["train/cat", "train/dog", "test/emu", "test/ant"], "no test sample"),
+        (["images"], "only the class 'images'"),
+        (["skin_part_1", "skin_part_2"], "parts of a download"),
+        (["images_001/images", "images_002/images"], "parts of a download"),
+        (["train/part1", "train/part2", "test/cat"], "parts of a download"),
     ],
 )
 def test_unclear_layouts(get, fill, folders, cause):
@@ -155,34 +132,21 @@ def test_a_changed_folder_is_read_again(get, fill, tmp_path):
     assert get(size=12, channels=3).shape == (3, 12, 12)
 
 
-@pytest.mark.parametrize(("module", "limit"), [(records, "MAX_BYTES"), (pixels, "MAX_PICTURE_PIXELS")])
+@pytest.mark.parametrize(("module", "limit"), [(records, "MAX_BYTES"), (pictures, "MAX_PICTURE_PIXELS")])
 def test_limits_apply_before_decoding(get, fill, monkeypatch, module, limit):
     fill("pets/cat", "pets/dog")
     monkeypatch.setattr(module, limit, 50)
-    monkeypatch.setattr(pixels, "_fitted", None)
+    monkeypatch.setattr(pictures, "fitted", None)
     with pytest.raises(InputError, match="the limit"):
         get()
 
 
-def png(shade):
-    Image.new("L", (8, 8), shade).save(buffer := io.BytesIO(), "png")
-    return buffer.getvalue()
-
-
-def write_parquet(path, shades, labels, names=None, columns=("image", "label")):
-    table = pa.table({columns[0]: [{"bytes": png(s), "path": None} for s in shades], columns[1]: labels})
-    if names:
-        features = {columns[0]: {"_type": "Image"}, columns[1]: {"names": names, "_type": "ClassLabel"}}
-        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table, path, row_group_size=2)
-
-
-@pytest.mark.parametrize("name", ["data/{}-{:05}-of-00012.parquet", "default/{}/{}.parquet"])
+@pytest.mark.parametrize("name", ["data/{}-{:05}-of-{:05}.parquet", "default/{}/{}.parquet"])
 @pytest.mark.parametrize("columns", [("image", "label"), ("img", "fine_label"), ("scan", "species")])
 def test_parquet_shards_keep_their_order_and_names(get, tmp_path, name, columns):
     def write(split, i, shades, labels):
-        write_parquet(tmp_path / "pets" / name.format(split, i), shades, labels, ["dog", "cat"], columns)
+        path = tmp_path / "pets" / name.format(split, i, 12 if split == "train" else 1)
+        write_parquet(path, shades, labels, ["dog", "cat"], columns)
 
     for i in range(12):
         write("train", i, range(3 * i, 3 * i + 3), [0, 1, 1])
@@ -222,11 +186,10 @@ def test_bad_parquet_files(get, tmp_path, table, cause):
         get("bad.parquet")
 
 
-def test_parquet_splits_must_name_their_classes_alike(get, tmp_path):
+def test_parquet_splits_agree_by_class_name(get, tmp_path):
     write_parquet(tmp_path / "pets/train.parquet", [1, 2], [0, 1], ["cat", "dog"])
-    write_parquet(tmp_path / "pets/test.parquet", [1, 2], [0, 1], ["dog", "cat"])
-    with pytest.raises(InputError, match="names its classes differently"):
-        get()
+    write_parquet(tmp_path / "pets/test.parquet", [2, 1], [0, 1], ["dog", "cat"])
+    assert get().test.labels.tolist() == [1, 0]
 
 
 def test_real_cifar10_parquet(get, shared):
