@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from peer.data.images.pixels import channels_first
+from peer.data.images.pixels import Range, channels_first
 from peer.data.labels import are_numbers, encode
 from peer.data.records import check_amount
 from protocol.errors import InputError
@@ -35,6 +35,7 @@ class Found:
     numbered: bool  # the labels were numbers, not text
     warnings: tuple[Note, ...]
     own_steps: tuple[str, ...] = ()  # what a user's function did to the images, and prediction cannot repeat
+    levels: Range | None = None  # the extremes of the training pixels, if that function standardized them
 
 
 def assemble(pairs: Sequence[Pair], names: Any = None, warnings: Sequence[Note] = ()) -> Found:

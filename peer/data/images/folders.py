@@ -135,8 +135,8 @@ class _Folder:
             label_columns.with_column(own, label) if label else label_columns.columns_of_classes(own, train)
         )
         found = label_columns.label_pictures(chosen, index)
-        if all(table.split for table, _ in chosen):  # a table of all splits has rows for the others too
-            self.notes += found.warnings
+        alone = all(table.split for table, _ in chosen)  # a table of all splits has rows for the others too
+        self.notes += [note for note in found.warnings if alone or note[0] != "missing_files"]
         spelling = {plain(name): name for name in train} | {name: name for name in train}
         labels = {p: spelling.get(text, spelling.get(plain(text), text)) for p, text in found.labels.items()}
         kept = [picture for picture in pictures if labels.get(picture, "-1") != "-1"]

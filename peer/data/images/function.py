@@ -9,7 +9,7 @@ import numpy as np
 from peer.data.images.assemble import Found, Images, Note, Pair, Reading, assemble, withheld
 from peer.data.images.npz import unpack
 from peer.data.images.pixels import channels_first
-from peer.data.images.transforms import as_pixels, is_normalized, own_steps
+from peer.data.images.transforms import as_pixels, is_normalized, levels, own_steps
 from peer.data.labels import are_withheld, by_name, union
 from peer.data.layout import TEST_SPLITS, split_of
 from peer.data.records import Dataset, check_amount
@@ -31,10 +31,11 @@ def read(result: Any, reading: Reading) -> Found:
     if len(pairs) > 1 and len(pairs[1][1]) and are_withheld(pairs[1][1]):
         parts, pairs, notes = parts[:1], pairs[:1], [withheld("the test split")]
     labels, names = _agreed(parts, [labels for _, labels in pairs], names, reading)
-    images = [_images(pair[0], part, reading) for pair, part in zip(pairs, parts, strict=True)]
+    returned = [_images(images) for images, _ in pairs]
+    images = returned if reading.released else list(map(as_pixels, returned, parts))
     found = assemble(list(zip(images, labels, strict=True)), names, notes)
     steps = own_steps(parts[-1]) | ({"normalization"} if is_normalized(found.images[0]) else set())
-    return replace(found, own_steps=tuple(sorted(steps)))
+    return replace(found, own_steps=tuple(sorted(steps)), levels=levels(returned[0], images[0]))
 
 
 def _parts(result: Any, reading: Reading) -> tuple[list[Any], Any]:
@@ -119,8 +120,8 @@ def _pair(part: Any) -> Pair:
     return images, [np.asarray(label) for label in labels]
 
 
-def _images(images: Any, part: Any, reading: Reading) -> Images:
+def _images(images: Any) -> Images:
     if not len(images) or (not hasattr(images, "shape") and hasattr(images[0], "getbands")):  # PIL images
         return list(images)
     array = np.asarray(images) if hasattr(images, "shape") else np.stack(list(map(np.asarray, images)))
-    return array if reading.released else as_pixels(channels_first(array), part)
+    return channels_first(array)

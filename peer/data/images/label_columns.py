@@ -1,6 +1,8 @@
 """Which column of the tables beside pictures holds the labels, and so which label each picture has."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,7 +29,21 @@ class Labelled:
 
 def plain(cell: str) -> str:
     """A whole number in one spelling, as 03 and 3.0 are 3; other text as it is."""
-    return str(int(match[1])) if (match := re.fullmatch(r"([-+]?[0-9]+)(?:[.,]0{1,2})?", cell)) else cell
+    if not re.fullmatch(r"[-+]?\d{1,15}([.,]0{1,2}|\.\d+([eE][-+]?\d\d?)?)?", cell):
+        return cell
+    number = float(cell.replace(",", "."))
+    return str(int(number)) if number.is_integer() else cell
+
+
+def odd_labels(labels: Collection[str]) -> list[Note]:
+    """Labels that may be slips: a few words among numbers, or names that differ only in punctuation."""
+    counts = Counter(fold(plain(label)) for label in labels)
+    odd = [label for label in counts if not label.lstrip("-").isdecimal()]
+    if 10 * sum(counts[label] for label in odd) > len(labels):
+        bare = {label: re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", label)) for label in odd}
+        spellings = Counter(bare.values())
+        odd = [label for label in odd if spellings[bare[label]] > 1]
+    return [("doubtful_classes", f"each of these labels is a class: {shown(map(repr, odd))}")] if odd else []
 
 
 def with_column(tables: Sequence[Table], wanted: str) -> list[tuple[Table, str]]:
@@ -100,6 +116,7 @@ def label_pictures(chosen: Sequence[tuple[Table, str]], pictures: Pictures) -> L
         if absent:
             text = f"{len(absent):,} rows of {table.name} name absent pictures: {shown(map(repr, absent))}"
             found.warnings.append(("missing_files", text))
+    found.warnings += odd_labels(found.labels.values())
     return found
 
 

@@ -10,7 +10,7 @@ from peer.data.images import ranges
 from peer.data.images.assemble import Images, Note
 from peer.data.images.form import MAX_SIDE, MIN_SIDE, Form
 from peer.data.images.pictures import from_pictures
-from peer.data.images.pixels import Range, Shape, from_array
+from peer.data.images.pixels import Range, Shape, from_array, quantized
 from peer.data.images.survey import Measures, Survey
 from protocol.errors import InputError
 
@@ -27,12 +27,14 @@ class Preprocessing:
     standardized: bool = False  # the source's values have no known relation to pixels
     own_steps: tuple[str, ...] = ()  # transforms in the user's function that prediction cannot repeat
     version: int = VERSION
+    levels: Range | None = None  # 8-bit pixels that are stretched to black and white, as the last step
 
     def to_json(self) -> dict[str, Any]:
         return {
             "version": self.version,
             "shape": list(self.shape),
-            "range": self.span and {"black": list(self.span[0]), "white": list(self.span[1])},
+            "range": _range_to_json(self.span),
+            "levels": _range_to_json(self.levels),
             "standardized": self.standardized,
             "own_steps": list(self.own_steps),
         }
@@ -41,9 +43,11 @@ class Preprocessing:
     def from_json(cls, record: Mapping[str, Any]) -> "Preprocessing":
         if record.get("version") not in (1, VERSION) or len(record.get("shape", ())) != 3:
             raise InputError(f"this version cannot apply the preprocessing {dict(record)} to images")
-        span = (record["range"]["black"], record["range"]["white"]) if record.get("range") else None
+        span, levels = (
+            ends and (ends["black"], ends["white"]) for ends in map(record.get, ("range", "levels"))
+        )
         standardized, own_steps = record.get("standardized", False), tuple(record.get("own_steps", ()))
-        return cls(tuple(record["shape"]), span, standardized, own_steps, record["version"])
+        return cls(tuple(record["shape"]), span, standardized, own_steps, record["version"], levels)
 
     def able_to_read(self, splits: Sequence[Measures]) -> "Preprocessing":
         """With a range, if `splits` need one and the run has seen only 8-bit images."""
@@ -53,8 +57,10 @@ class Preprocessing:
 
     def apply(self, images: Images) -> np.ndarray:
         if isinstance(images, np.ndarray):
-            return from_array(images, self.shape, self.span)
-        return from_pictures(images, self.shape, self.span)
+            pixels = from_array(images, self.shape, self.span)
+        else:
+            pixels = from_pictures(images, self.shape, self.span)
+        return quantized(pixels, self.levels) if self.levels else pixels
 
     def warnings(self, splits: Sequence[Measures]) -> list[Note]:
         """What is lost when this is applied to a source's splits."""
@@ -82,6 +88,10 @@ class Preprocessing:
         return None
 
 
+def _range_to_json(span: Range | None) -> dict[str, list[float]] | None:
+    return {"black": list(span[0]), "white": list(span[1])} if span else None
+
+
 def is_released(record: Mapping[str, Any] | None) -> bool:
     return record is not None and record.get("version") == RELEASED["version"]
 
@@ -97,6 +107,8 @@ def decide(
     steps = Preprocessing(_shape(training, form), own_steps=own_steps)
     if form.value_range:
         return replace(steps, span=([form.value_range[0]], [form.value_range[1]]))
+    if whole:
+        steps = replace(steps, levels=ranges.common_levels([s.levels for s in sources], steps.shape[0]))
     deep = [split for split in training if split.lows]
     # Where all training images are 8-bit, a range does not touch them, and only the test images can tell it.
     used = deep or [split for source in (*sources, *scored) for split in source.splits if split.lows]
@@ -162,12 +174,13 @@ def describe(record: Mapping[str, Any]) -> dict[str, Any]:
     """The `preprocessing` of an export's model.json: the steps from a file to the model's input."""
     steps = Preprocessing.from_json(record)
     channels, height, width = steps.shape
+    black, white = (np.broadcast_to(end, channels) / 255 for end in steps.levels or (0, 255))
     return {
         "mode": "L" if channels == 1 else "RGB",
         "resize": {"height": height, "width": width, "filter": "bilinear"},
         "divide_by": 255,
-        "mean": [0.5] * channels,
-        "std": [0.5] * channels,
+        "mean": ((white + black) / 2).tolist(),
+        "std": ((white - black) / 2).tolist(),
         **steps.to_json(),
         "warning": steps.unfit_for_files(),
     }

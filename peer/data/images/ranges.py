@@ -36,6 +36,17 @@ def stretch(deep: Sequence[Measures]) -> Range:
     return np.min(lows, axis=0).tolist(), np.max(highs, axis=0).tolist()
 
 
+def common_levels(each: Sequence[Range | None], channels: int) -> Range | None:
+    """The extremes of all sources' pixels, if every source has them and there is something to stretch."""
+    known = [own for own in each if own]
+    if len(known) < len(each):
+        return None
+    if any(len(lows) != channels for lows, _ in known):
+        known = [([min(lows)], [max(highs)]) for lows, highs in known]
+    lows, highs = np.min(known, axis=0)[0], np.max(known, axis=0)[1]
+    return (lows.tolist(), highs.tolist()) if 0 < (highs - lows).min() < 255 else None
+
+
 def range_of_type(deep: Sequence[Measures], otherwise: str) -> Range:
     """The range that the number type has by convention, so that it depends on no values. They must fit it."""
     span = usual_range(deep)

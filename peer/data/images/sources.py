@@ -80,7 +80,7 @@ class Source:
         """All of the source, as it is split."""
         with naming(self.name):
             steps = preprocessing.able_to_read(self.survey.splits)
-            _, arrays = self._kept(f"{steps.shape} {steps.span}", lambda: self._decoded(steps))
+            _, arrays = self._kept(f"{steps.shape} {steps.span} {steps.levels}", lambda: self._decoded(steps))
         vars(self).pop("_found", None)  # as large as the source
         train, test = (Samples(arrays[f"{s}-images"], np.array(arrays[f"{s}-labels"])) for s in _SPLITS)
         notes = [*self.survey.warnings, *steps.warnings(self.survey.splits)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from peer.data.images.assemble import Found, Images, Note
 from peer.data.images.pictures import deep_values, opened
+from peer.data.images.pixels import Range
 from protocol.errors import InputError
 
 _ORIENTATION_TAG = 0x0112
@@ -47,6 +48,7 @@ class Survey:
     numbered: bool
     warnings: tuple[Note, ...]
     own_steps: tuple[str, ...]
+    levels: Range | None
 
     @classmethod
     def from_json(cls, facts: dict[str, Any]) -> "Survey":
@@ -54,12 +56,13 @@ class Survey:
             Measures(**{**split, "sizes": list(map(tuple, split["sizes"]))}) for split in facts["splits"]
         ]
         warnings = tuple(map(tuple, facts["warnings"]))
-        return cls(splits, tuple(facts["classes"]), facts["numbered"], warnings, tuple(facts["own_steps"]))
+        classes, own_steps = tuple(facts["classes"]), tuple(facts["own_steps"])
+        return cls(splits, classes, facts["numbered"], warnings, own_steps, facts["levels"])
 
 
 def survey(found: Found) -> Survey:
     splits = list(map(measure, found.images))
-    return Survey(splits, found.classes, found.numbered, found.warnings, found.own_steps)
+    return Survey(splits, found.classes, found.numbered, found.warnings, found.own_steps, found.levels)
 
 
 def measure(images: Images) -> Measures:

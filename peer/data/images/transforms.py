@@ -29,9 +29,9 @@ _AUGMENTING = ("Rand", "Augment", "Jitter", "AugMix", "GaussianNoise", "Elastic"
 _DEPTH, _WIDTH, _PROBED = 8, 32, 256
 
 
-def as_pixels(images: np.ndarray, data_set: Any) -> np.ndarray:
+def as_pixels(images: Images, data_set: Any) -> Images:
     """uint8 pixels if `images`, N x C x H x W, came from a normalization that is known; else `images`."""
-    if images.dtype.kind != "f":
+    if isinstance(images, list) or images.dtype.kind != "f":
         return images
     own = [(s.mean, s.std) for s in _steps(data_set) if {"mean", "std"} <= vars(s).keys()]
     certain = len(set(map(repr, own))) == 1  # any other must show by giving whole grey levels
@@ -43,12 +43,19 @@ def as_pixels(images: np.ndarray, data_set: Any) -> np.ndarray:
     return images
 
 
+def levels(returned: Images, pixels: Images) -> Range | None:
+    """Each channel's darkest and lightest pixel, if undoing the normalization cost contrast."""
+    if pixels is returned or max(-np.min(returned), np.max(returned)) <= 1.001:
+        return None
+    return np.min(pixels, axis=(0, 2, 3)).tolist(), np.max(pixels, axis=(0, 2, 3)).tolist()
+
+
 def is_normalized(images: Images) -> bool:
     """Whether floats that could pass for pixels from -1 to 1 are 8-bit levels on some other scale."""
     if isinstance(images, list) or images.dtype.kind != "f" or not -1 <= images.min() < -0.001:
         return False
-    levels = len(np.unique(_probe(images)[:, 0]))
-    return images.max() <= 1 and 2 < levels <= 256 and not _are_whole(images, ([-1], [1]), 0.1)
+    distinct = len(np.unique(_probe(images)[:, 0]))
+    return images.max() <= 1 and 2 < distinct <= 256 and not _are_whole(images, ([-1], [1]), 0.1)
 
 
 def own_steps(data_set: Any) -> set[str]:
@@ -86,14 +93,14 @@ def _span(mean: Any, std: Any, white: int, images: np.ndarray) -> Range | None:
     return (-mean / std).tolist(), ((white - mean) / std).tolist()
 
 
-def _levels(images: np.ndarray, span: Range) -> np.ndarray:
+def _greys(images: np.ndarray, span: Range) -> np.ndarray:
     black, white = np.reshape(span, (2, -1, 1, 1))
     return (images - black) / (white - black) * 255
 
 
 def _holds(images: np.ndarray, span: Range) -> bool:
     ends = np.stack([images.min((0, 2, 3)), images.max((0, 2, 3))])[..., None, None]
-    return bool((np.abs(_levels(ends, span) - 127.5) < 128).all())
+    return bool((np.abs(_greys(ends, span) - 127.5) < 128).all())
 
 
 def _probe(images: np.ndarray) -> np.ndarray:
@@ -102,5 +109,5 @@ def _probe(images: np.ndarray) -> np.ndarray:
 
 def _are_whole(images: np.ndarray, span: Range, within: float = 0.002) -> bool:
     """Whether the values are whole grey levels, and too many of them for that to be chance."""
-    levels = _levels(_probe(images), span)
-    return bool(np.abs(levels - np.rint(levels)).max() < within) and len(np.unique(np.rint(levels))) > 2
+    greys = _greys(_probe(images), span)
+    return bool(np.abs(greys - np.rint(greys)).max() < within) and len(np.unique(np.rint(greys))) > 2

@@ -122,7 +122,7 @@ def function(tmp_path, get):
     "expression",
     [
         "sets()",
-        "sets(T.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.25]))",
+        "sets(T.Normalize([0.4, 0.5, 0.6], [0.3, 0.3, 0.25]))",
         "[Subset(part, range(len(part))) for part in sets(T.Normalize(0.3, 0.9))]",
         "ConcatDataset([sets()[0]]), sets()[1]",
         "dict(zip(['train', 'val'], sets()))",
@@ -136,8 +136,19 @@ def test_a_functions_splits_agree_by_name_and_give_the_files_pixels(function, ge
     assert describe(data.preprocessing)["warning"] is None
 
 
+def test_standardized_pictures_keep_their_contrast_and_files_get_it_too(function, get, tmp_path):
+    data, pixels = function("sets(T.Normalize([0.4, 0.5, 0.6], [0.1, 0.05, 0.1]))"), get().train.inputs
+    assert data.preprocessing["levels"] == {"black": [100] * 3, "white": [159] * 3}
+    assert np.array_equal(read_inputs([tmp_path / "pets/test"], data.preprocessing)[1], data.test.inputs)
+    about = describe(data.preprocessing)
+    mean, std = (np.reshape(about[key], (3, 1, 1)) for key in ("mean", "std"))
+    assert np.allclose((pixels / about["divide_by"] - mean) / std, data.train.inputs / 127.5 - 1, atol=0.004)
+
+
 def test_a_published_normalization_is_known_by_its_values(function, get):
-    assert np.array_equal(function("by_hand(0.1307, 0.3081)").train.inputs, get().train.inputs)
+    data = function("by_hand(0.1307, 0.3081)")
+    assert data.preprocessing["levels"] == {"black": [100] * 3, "white": [159] * 3}
+    assert np.array_equal(data.train.inputs, get(preprocessing=data.preprocessing).train.inputs)
 
 
 @pytest.mark.parametrize(

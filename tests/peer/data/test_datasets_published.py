@@ -87,6 +87,14 @@ def test_rows_without_a_picture_and_pictures_without_a_label_are_named(get, put,
         assert len(data.train) + len(data.test) == 9
 
 
+@pytest.mark.parametrize(
+    ("row", "right", "slip"), [("{0},{1}\n", "cat", "cat."), ("{0},{dog}\n", "0", "#div/0!")]
+)
+def test_a_label_that_may_be_a_slip_is_named(get, put, parts, row, right, slip):
+    put("meta.csv", table("image,dx\n", row).replace(f"IMG_000,{right}", f"IMG_000,{slip}"))
+    assert repr(slip) in dict(get().warnings)["doubtful_classes"]
+
+
 def test_a_competition_whose_splits_reuse_numbers(get, put):
     for i, (_, kind) in enumerate(ROWS):
         put(f"train/{i}.png", kind)
