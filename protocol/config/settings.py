@@ -27,6 +27,15 @@ class Data(Strict):
     test: str | None = None  # with `folders`: a source whose test split everyone is scored on
     skip_other_classes: bool = False  # with `folders`: leave out what is not among `classes`, with a warning
     label: str | None = None  # the column of a table that is predicted
+    label_kind: Literal["classes", "number"] | None = None  # None: as the label's values suggest
+    text: str | None = None  # the column of a table that is read as text, in place of all features
+    ignore: tuple[str, ...] = ()  # columns that are no features
+    keep: tuple[str, ...] = ()  # columns that are features, though a rule would leave them out
+    categorical: tuple[str, ...] = ()  # columns that are categories, though they look like numbers
+    missing: tuple[str, ...] = ()  # further cells that stand for a missing value
+    decimal: Literal[".", ","] | None = None  # the decimal mark, where a column such as 1,234 leaves it open
+    min_count: int = Field(default=5, ge=1)  # the fewest rows behind a mean or a name in a site's summary
+    summaries: tuple[str, ...] = ()  # files with the sites' summaries, which then decide the preprocessing
     validation: float = Field(default=0, ge=0, le=0.5)  # score on this tail of each training class
 
 
