@@ -16,12 +16,15 @@ MISSING = (
 PLACEHOLDERS = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 
 _SAMPLE = 1000  # cells that are looked at before a whole column is
-_YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]\d\d?:.*)?$"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_OTHER_DATES = (
-    rf"(?i)^(\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})|\d\d?[-. ]+{_MONTH}[-., ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
-    r"([T ,]+\d\d?:.*)?$|^\d\d?:\d\d:\d\d"
-)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"(?:[T ,]+\d\d?:.*)?"
+_YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
+_CLEAR_DATES = {  # each pattern, and what its groups are
+    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)": "%Y %m %d",
+    rf"(\d\d?)[-. ]+{_MONTH}[-, ]+(\d{{4}})": "%d %b %Y",
+    rf"{_MONTH} (\d\d?),? (\d{{4}})": "%b %d %Y",
+}
+_SHORT_YEARS = rf"\d\d?[-/.](\d\d?|{_MONTH})[-/.]\d\d"
 
 
 def heading_key(heading: str) -> str:
@@ -80,14 +83,26 @@ def numbers_with(decimal: str, cells: pa.Array) -> np.ndarray:
     return numbers
 
 
+def like_dates(cells: pa.Array) -> np.ndarray:
+    """Which cells are dates or times of day, whether or not `days` can read them."""
+    forms = "|".join([*_CLEAR_DATES, _YEAR_LAST, _SHORT_YEARS])
+    return matching(cells, rf"(?i)^({forms}){_TIME}$|^\d\d?:\d\d:\d\d")
+
+
 def days(cells: pa.Array) -> np.ndarray:
-    """The days since 1970 of each date that begins with its year, or NaN. The time of day is dropped."""
-    dates = pc.replace_substring_regex(cells, _YEAR_FIRST, r"\1-\2-\3")
-    dates = pc.if_else(matching(cells, _YEAR_FIRST), dates, None)
-    seconds = pc.strptime(dates, "%Y-%m-%d", "s", error_is_null=True).cast(pa.int64())
-    return to_numpy(seconds) / 86_400
+    """The days since 1970 of each date, or NaN. 01/02/2024 is read only if other cells show the order."""
+    found = [_days_as(cells, pattern, order) for pattern, order in _CLEAR_DATES.items()]
+    both = [_days_as(cells, _YEAR_LAST, order) for order in ("%d %m %Y", "%m %d %Y")]
+    read = ~np.isnan(both)
+    found += [
+        own
+        for own, mine, other in zip(both, read, read[::-1], strict=True)
+        if (mine > other).any() and (mine >= other).all()
+    ]
+    return np.fmax.reduce(found)
 
 
-def other_dates(cells: pa.Array) -> np.ndarray:
-    """Which cells are times, or dates that do not begin with the year, such as 01/02/2024."""
-    return matching(cells, _OTHER_DATES)
+def _days_as(cells: pa.Array, pattern: str, order: str) -> np.ndarray:
+    whole = f"(?i)^{pattern}{_TIME}$"
+    dates = pc.replace_substring_regex(pc.if_else(matching(cells, whole), cells, None), whole, r"\1 \2 \3")
+    return to_numpy(pc.strptime(dates, order, "s", error_is_null=True).cast(pa.int64())) / 86_400

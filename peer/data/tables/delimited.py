@@ -75,6 +75,7 @@ def _heading_row(rows: list[list[str]], expected: set[str]) -> int:
     """The first of the fullest rows, of those with an expected heading if any. An index has no heading."""
     filled = [i for i, row in enumerate(rows) if any(row)]
     named = [i for i in filled if expected & set(map(heading_key, rows[i]))]
+    named = named if len(named) <= 2 else []  # it is a value of some column, then
     width = Counter(len(rows[i]) for i in reversed(filled)).most_common(1)[0][0]
     even = [i for i in filled if len(rows[i]) == width]
     return max(named or even, key=lambda i: sum(map(bool, rows[i][1:])))

@@ -51,10 +51,9 @@ def summarize_column(column: Column, rows: np.ndarray, data: Data) -> ColumnSumm
                 return identifier
             moments = Moments.of(numbers, data.min_count)
             return ColumnSummary(name=name, kind="number", filled=len(valued), moments=moments)
-        is_other_date = column.is_other_date[valued].mean() > 0.5
-        if is_other_date and not is_forced:
-            return ColumnSummary(name=name, kind="other date", filled=len(valued))
-        if is_other_date or column.is_date[valued].mean() > 0.5:
+        if column.is_like_date[valued].mean() > 0.5:
+            if not is_forced and not column.is_date[valued].all():
+                return ColumnSummary(name=name, kind="unclear date", filled=len(valued))
             moments = Moments.of(column.days(valued), data.min_count)
             return ColumnSummary(name=name, kind="date", filled=len(valued), moments=moments)
     filled = rows[column.is_filled[rows]]
@@ -99,7 +98,7 @@ def _are_identifiers(heading: str, numbers: np.ndarray) -> bool:
     """Whether whole numbers, none repeated, tell rows apart and measure nothing."""
     if (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
         return False
-    if _COUNTER_WORDS & set(words(heading)[-1:]):
+    if _COUNTER_WORDS & set(words(heading)[-1:]) or heading.lower().endswith("id"):
         return True
     low, high = numbers.min(), numbers.max()
     are_dense = high - low < 2 * len(numbers)

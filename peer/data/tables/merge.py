@@ -8,7 +8,7 @@ from peer.data.labels import natural
 from peer.data.tables import targets
 from peer.data.tables.cells import heading_key
 from peer.data.tables.encoding import Encoding, Feature
-from peer.data.tables.kinds import is_among, is_ignored
+from peer.data.tables.kinds import FEW_VALUES, is_among, is_ignored
 from peer.data.tables.limits import MAX_CATEGORIES, MAX_WIDTH, check_limit
 from peer.data.tables.sheet import Warnings
 from peer.data.tables.summary import ColumnSummary, Moments, SiteSummary
@@ -20,7 +20,7 @@ _CAUSES = {
     "ignored": _IGNORED,
     "empty": "they have no values",
     "identifier": "they look like identifiers or free text (data.keep overrides this; --text reads text)",
-    "other date": "they are times, or dates not written like 2024-01-31",
+    "unclear date": "they hold times of day or unclear dates (write dates like 2024-01-31)",
 }
 
 
@@ -53,10 +53,10 @@ def merge(sites: Sequence[SiteSummary], classes: tuple[str, ...], data: Data) ->
 def _label(
     sites: Sequence[SiteSummary], classes: tuple[str, ...], data: Data, warnings: Warnings
 ) -> dict[str, Any]:
-    labels = [site.label for site in sites]
+    labels, rows = [site.label for site in sites], sum(site.rows for site in sites)
     name, values = labels[0].name, {label.values for label in labels}
     is_guess = values == {"whole numbers"} and not data.label_kind
-    if not classes and not targets.holds_classes(labels, sum(site.rows for site in sites), data):
+    if not classes and not targets.holds_classes(labels, rows, data):
         moments = Moments.merged([label.moments for label in labels])
         if not moments or not moments.std:
             raise InputError(f"the label {name!r} must vary, over at least {data.min_count} training rows")
@@ -75,6 +75,9 @@ def _label(
         raise InputError(f"the label {name!r} gives the classes {list(classes)}; training needs two or more")
     if is_guess and len(classes) > 2:
         text = f"the whole numbers of {name!r} are taken as classes; or set data.label_kind=number"
+        warnings.append(("label-kind-guessed", text))
+    if len(classes) > max(FEW_VALUES, rows / 2):
+        text = f"most values of {name!r} are a class of their own; if they are numbers, set data.label_kind"
         warnings.append(("label-kind-guessed", text))
     if len({name.casefold() for name in classes}) < len(classes):
         warnings.append(("label-kind-guessed", f"in {name!r}, a letter and its capital are two classes"))
@@ -135,8 +138,8 @@ def _feature(
     votes: Counter[str] = Counter()
     for column in columns:
         votes[column.kind] += column.filled
-    if any(column.kind == "other date" for column in columns):
-        return _CAUSES["other date"]
+    if any(column.kind == "unclear date" for column in columns):
+        return _CAUSES["unclear date"]
     if (kind := max(votes, key=votes.__getitem__)) in _CAUSES:
         return _CAUSES[kind]
     for site, column in found:

@@ -68,10 +68,9 @@ class Sheet:
         return first if len(rows) == 1 else f"{len(rows):,} rows, from {first}"
 
     @cached_property
-    def decimal(self) -> str | None:
-        """The decimal mark of the columns that show theirs. If none does, the format's."""
-        shown = {column.shown_decimal for column in self.columns.values()} - {None}
-        return self.usual_decimal if not shown else shown.pop() if len(shown) == 1 else None
+    def shown_decimals(self) -> set[str]:
+        """The decimal marks of the columns that can be read in only one way."""
+        return {mark for column in self.columns.values() if (mark := column.shown_decimal)}
 
 
 @dataclass(eq=False)
@@ -156,12 +155,14 @@ class Column:
         if (only_comma := np.flatnonzero(np.isnan(point) & ~np.isnan(comma))).size:
             raise self.fault(only_comma[0], "has another decimal mark than other cells of the column")
         row = int(np.argmax(self.is_number & (point != comma)))
-        is_shown = any(column.shown_decimal for column in self.sheet.columns.values())
-        if self.sheet.decimal and (is_shown or "," not in self.text[row].as_py()):
-            if not is_shown:
-                text = f"{self.place(row)}: the point is read as a decimal point; if not, set data.decimal"
+        shown, usual = self.sheet.shown_decimals, self.sheet.usual_decimal
+        likely = shown or ({usual} if usual and "," not in self.text[row].as_py() else set())
+        if len(likely) == 1:
+            (mark,) = likely
+            if shown != {usual}:
+                text = f"{self.place(row)}: the decimal mark is taken to be {mark!r}; data.decimal sets it"
                 self.sheet.warnings.append(("decimal-guessed", text))
-            return self.sheet.decimal
+            return mark
         raise self.fault(
             row, f"can be {point[row]:g} or {comma[row]:g}; set data.decimal to the decimal mark, '.' or ','"
         )
@@ -176,14 +177,14 @@ class Column:
         return ~np.isnan(self._days)
 
     @property
-    def is_other_date(self) -> np.ndarray:
+    def is_like_date(self) -> np.ndarray:
         spellings, codes = self._distinct
-        return cells.other_dates(spellings)[codes]
+        return cells.like_dates(spellings)[codes]
 
     def days(self, rows: np.ndarray) -> np.ndarray:
         """Like `numbers`, for dates."""
         if (wrong := rows[(self.has_value & ~self.is_date)[rows]]).size:
-            raise self.fault(wrong[0], "is not a date like 2024-01-31. Correct it, or use data.ignore")
+            raise self.fault(wrong[0], "is no clear date. Write it like 2024-01-31, or use data.ignore")
         return self._days[rows]
 
     def names(self, rows: np.ndarray, *, lower: bool = False) -> tuple[pa.Array, np.ndarray]:

@@ -28,7 +28,7 @@ from peer.data.tables.sheet import Notation, Sheet, Warnings
 from protocol.config.names import DATASETS
 from protocol.errors import InputError
 
-USUAL_LABELS = ("label", "labels", "target", "class", "outcome", "y")
+_USUAL_LABELS = ("label", "labels", "target", "class", "outcome", "y")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def holds_tables(source: str) -> bool:
     pictures = sum(map(is_picture, files))
     if any(map(is_npz, files)) or any(map(has_pictures, list(filter(is_parquet, tables))[:1])):
         return False
-    return len(tables) >= max(pictures, 1) or len(_class_texts(path, files)) > pictures
+    return max(len(tables), len(_class_texts(path, files))) > pictures or len(tables) == pictures == 1
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -95,7 +95,7 @@ def _tables(root: Path, files: list[Path], label: str | None, text: str | None, 
         warnings.append(
             ("split-guessed", f"{root}: by their names, {listed(root, named)} are not trained on")
         )
-    expected = [name for name in (label, text) if name] or USUAL_LABELS
+    expected = [name for name in (label, text) if name]
     chosen = splits.get("train") or splits[None]
     train = _read_all(root, chosen, notation, expected)
     label = label or _usual_label(train[0], warnings)
@@ -148,7 +148,7 @@ def _read_all(
 
 
 def _usual_label(sheet: Sheet, warnings: Warnings) -> str:
-    found = [column.heading for name in USUAL_LABELS if (column := sheet.get(name))]
+    found = [column.heading for name in _USUAL_LABELS if (column := sheet.get(name))]
     if len(found) != 1:
         raise InputError(f"{sheet.path}: say with --label which column to predict, of {sheet.headings()}")
     warnings.append(

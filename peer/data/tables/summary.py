@@ -44,7 +44,7 @@ class Moments(Strict):
 class ColumnSummary(Strict):
     name: str
     # The last four say why the site gives no figures.
-    kind: Literal["number", "date", "category", "empty", "identifier", "other date", "ignored"]
+    kind: Literal["number", "date", "category", "empty", "identifier", "unclear date", "ignored"]
     filled: int = Field(default=0, ge=0)  # rows with a value
     moments: Moments | None = None
     categories: dict[str, int] = Field(default_factory=dict)  # the rows of each common one

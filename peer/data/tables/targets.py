@@ -19,6 +19,8 @@ _CLASS_HEADINGS = ("class", "class id", "category", "label", "labels", "intent")
 
 def wanted_classes(data: Data) -> tuple[str, ...]:
     """`data.classes`, spelt as cells are after tidying."""
+    if data.classes and data.label_kind == "number":
+        raise InputError("--classes does not go with data.label_kind=number")
     names = tuple(tidy(pa.array(data.classes, pa.string())).to_pylist())
     if len(union([names])) < len(names):
         raise InputError(f"a class is chosen twice among {', '.join(names)}")
