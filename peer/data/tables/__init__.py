@@ -14,6 +14,7 @@ import numpy as np
 from peer.data.labels import choose
 from peer.data.records import Dataset
 from peer.data.tables import assemble, sites
+from peer.data.tables.cells import composed, to_numpy
 from peer.data.tables.encoding import Encoding
 from peer.data.tables.files import is_table, is_text, read_table, read_texts
 from peer.data.tables.merge import unknown_columns
@@ -99,7 +100,7 @@ def read_inputs(
     for file in (file for path in paths for file in _input_files(Path(path).expanduser(), encoding)):
         if encoding.text and is_text(file):
             names.append(str(file))
-            inputs.append(np.array(read_texts([file]), object))
+            inputs.append(to_numpy(composed(read_texts([file]))))
             continue
         sheet = read_table(file, encoding.notation, encoding.headings)
         names += [f"{file}:{row}" for row in sheet.row_numbers.tolist()]

@@ -10,6 +10,7 @@ import numpy as np
 
 from peer.data.records import Dataset, Samples
 from peer.data.tables import sites, targets
+from peer.data.tables.cells import heading_key
 from peer.data.tables.encoding import Encoding
 from peer.data.tables.files import reading
 from peer.data.tables.merge import merge
@@ -41,8 +42,12 @@ def _read_summary(path: Path) -> tuple[SiteSummary, ...]:
 def read(source: str, data: Data, encoding: Encoding | None) -> Source:
     if not encoding:
         return read_source(source, data.label, data.text, Notation(data.decimal, data.missing))
+    if data.label and heading_key(data.label) != heading_key(encoding.label):
+        raise InputError(
+            f"the stored preprocessing is for the label {encoding.label!r}, and not {data.label!r}"
+        )
     notation = Notation(data.decimal or encoding.decimal, (*encoding.missing, *data.missing))
-    found = read_source(source, data.label or encoding.label, data.text or encoding.text, notation)
+    found = read_source(source, encoding.label, encoding.text or data.text, notation)
     if bool(found.text) != bool(encoding.text):
         raise InputError(f"{source} is not read as a {encoding.format}, which the preprocessing is for")
     return found

@@ -46,9 +46,18 @@ def without(cells: pa.Array, markers: Sequence[str]) -> pa.Array:
     return pc.if_else(marked, None, cells) if marked.true_count else cells
 
 
+def composed(cells: pa.Array) -> pa.Array:
+    """Each accent joined to its letter, and no-break spaces made plain. Arrow 16 only decomposes."""
+    special = pc.invert(pc.string_is_ascii(cells))
+    texts = [
+        unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in cells.filter(special).to_pylist()
+    ]
+    return pc.replace_with_mask(cells, special, pa.array(texts, pa.string())) if texts else cells
+
+
 def tidy(cells: pa.Array) -> pa.Array:
     """Names without what typing and exports add: odd spaces, wide letters, a full stop, the `.0` of `1.0`."""
-    cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), r"\s+", " ")
+    cells = pc.replace_substring_regex(composed(pc.utf8_normalize(cells, "NFKD")), r"\s+", " ")
     return pc.replace_substring_regex(
         pc.utf8_trim_whitespace(cells), r"^([^.]+)\.$|^(-?\d+)[.,]00?$", r"\1\2"
     )
@@ -75,7 +84,7 @@ def numbers_with(decimal: str, cells: pa.Array) -> np.ndarray:
     cells = pc.replace_substring_regex(cells, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
     valid = matching(cells, rf"^[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?( ?%)?$")
-    cells = cells.filter(valid)
+    cells = cells.filter(pa.array(valid))
     digits = pc.replace_substring(pc.replace_substring_regex(cells, f"{group}|%", ""), decimal, ".")
     numbers = np.full(len(valid), np.nan)
     percent = to_numpy(pc.ends_with(cells, "%"))

@@ -46,7 +46,7 @@ def read_delimited(path: Path, notation: Notation, expected: Collection[str]) ->
         warnings.append(("rows-left-out", f"{path}: row {numbers[last]} is left out as a row of totals"))
     sheet = Sheet(path, numbers[kept], notation, None if separator == ";" else ".", warnings=warnings)
     for position, heading in enumerate(headings):
-        column, columns[position] = columns[position].filter(kept), None
+        column, columns[position] = columns[position].filter(pa.array(kept)), None
         if heading or pc.any(pc.not_equal(column, "")).as_py():
             sheet.add(heading or f"Unnamed: {position}", column)  # as pandas calls it
     return sheet

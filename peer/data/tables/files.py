@@ -56,14 +56,14 @@ def read_table(path: Path, notation: Notation, expected: Collection[str]) -> She
     return sheet
 
 
-def read_texts(files: Sequence[Path]) -> list[str]:
+def read_texts(files: Sequence[Path]) -> pa.Array:
     texts = []
     for path in files:
         with reading(path), open(path, encoding="utf-8-sig") as file:
             text = file.read(MAX_TEXT + 1)
         check_limit(path, len(text), MAX_TEXT, "characters")
         texts.append(text.strip())
-    return texts
+    return pa.array(texts, pa.string())
 
 
 def has_pictures(path: Path) -> bool:

@@ -156,9 +156,7 @@ def _feature(
         "flag": filled < rows or optional,
         "optional": optional,
     }
-    too_few = (
-        f"no site has {data.min_count} training rows with a value, or with one category (data.min_count)"
-    )
+    too_few = f"their values are too rare for a summary to give them (data.min_count is {data.min_count})"
     if kind == "category":
         counts = sum((Counter(column.categories) for column in columns), Counter[str]())
         if not counts:
@@ -168,7 +166,8 @@ def _feature(
         feature = Feature(categories=tuple(sorted(common, key=natural)), other=other_rows > 0, **shared)
         varies = feature.width > 1
     else:
-        if not (moments := Moments.merged([column.moments for column in columns])):
+        moments = Moments.merged([column.moments for column in columns])
+        if not moments or (moments.count < filled and not moments.std and not is_kept):
             return too_few
         feature = Feature(mean=moments.mean, std=moments.std or 1, **shared)
         varies = bool(moments.std) or feature.flag

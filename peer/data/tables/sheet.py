@@ -196,4 +196,4 @@ class Column:
         return coded.dictionary, to_numpy(coded.indices)[positions]
 
     def strings(self, rows: np.ndarray) -> np.ndarray:
-        return to_numpy(self.text.take(rows).fill_null(""))
+        return to_numpy(cells.composed(self.text.take(rows).fill_null("")))

@@ -68,6 +68,8 @@ def _hold_out(part: Part, data: Data) -> tuple[Part, Part]:
 def summarize(part: Part, text: str | None, data: Data) -> SiteSummary:
     if text and part.sheet.require(text) is part.label:
         raise InputError(f"the column {text!r} cannot be both the text and the label")
+    if text and not part.sheet.require(text).is_filled.any():
+        raise InputError(f"{part.sheet.path}: the column {text!r} has no text")
     features = [] if text else [column for column in part.sheet.columns.values() if column is not part.label]
     return SiteSummary(
         site=part.site,

@@ -179,7 +179,7 @@ def _texts(root: Path, files: list[Path], label: str, text: str) -> Source:
         with reading(root):
             check_limit(root, sum(file.stat().st_size for file in members), MAX_FILE_BYTES, "bytes")
         sheet = Sheet(root, np.arange(1, len(members) + 1))
-        sheet.add(text, pa.array(read_texts(members)))
+        sheet.add(text, read_texts(members))
         sheet.add(label, pa.array([parts[file][is_split] for file in members])).is_class = True
         return sheet
 

@@ -22,6 +22,9 @@ class Moments(Strict):
         values = values[~np.isnan(values)]
         if len(values) < min_count:
             return None
+        # If all values but one or two are alike, the mean and variance can be solved for those.
+        if 0 < np.count_nonzero(values != np.median(values)) < min(3, min_count):
+            return None
         return cls(count=len(values), mean=float(values.mean()), variance=float(values.var()))
 
     @classmethod

@@ -149,6 +149,7 @@ def test_a_partitions_column_gives_groups_and_no_feature(load, tmp_path):
         ({}, {"classes": ["maybe", "no"]}, "no class 'maybe'"),
         ({}, {"label_kind": "number"}, "row 2, column 'sick'"),
         ({}, {"text": "sick"}, "both the text and the label"),
+        ({"note": [""] * 100}, {"text": "note"}, "has no text"),
         ({"sick": ["no"] * 100}, {}, "two or more"),
         ({"sick": [""] * 100}, {}, "no values"),
         ({"sick": [1.5] * 100}, {}, "must vary"),
@@ -227,11 +228,25 @@ def test_a_summary_shows_no_single_row(tmp_path):
         name=[f"person {i}" for i in range(100)], dose=[4321.5, *[""] * 99], id=range(7700, 7800)
     )
     columns["city"][:2], columns["sick"][0], columns["weight"][0] = ["Tiny"] * 2, "leprosy", 234.5
+    columns["debt"] = [876_500, *[0] * 99]
     source, out = write(tmp_path / "a.csv", columns), tmp_path / "a.json"
     warnings = tables.write_summary(Data(label="sick", test=source), source, out)
     written = out.read_text().lower() + str(warnings)
-    assert [s for s in ("person", "4321", "tiny", "leprosy", "234.5", "7749") if s in written] == []
+    assert [s for s in ("person", "4321", "tiny", "leprosy", "234.5", "7749", "8765") if s in written] == []
     assert "delft" in written and [kind for kind, _ in warnings] == ["unknown-class"]
+
+
+def test_a_peer_may_lack_the_chosen_classes(tmp_path):
+    sources = [
+        write(tmp_path / "a.csv", patients()),
+        write(tmp_path / "b.csv", patients(sick=["unsure"] * 100)),
+    ]
+    both = tables.load_each(Data(label="sick", classes=["Yes", "No"]), sources)
+    assert [(data.classes, data.train.inputs.shape) for data in both] == [
+        (("Yes", "No"), (n, 3)) for n in (80, 0)
+    ]
+    with pytest.raises(InputError, match="is for the label 'sick'"):
+        tables.load_each(Data(label="city"), sources, both[0].preprocessing)
 
 
 def test_bad_summaries_are_refused(tmp_path):
@@ -259,6 +274,12 @@ def test_prediction_reuses_the_encoding(load, tmp_path):
         tables.read_inputs([new], stored)
     with pytest.raises(InputError, match="no column 'city'"):
         tables.read_inputs([write(tmp_path / "new.csv", {"weight": [1]})], stored)
+
+
+def test_accents_are_composed(load):
+    columns = patients(city=["Caf\xe9\xa0X", "Cafe\u0301 X", "Delft", "Delft"] * 25)
+    assert features(load(columns))["city"]["categories"] == ["caf\xe9 x", "delft"]
+    assert set(load(columns, text="city").train.inputs) == {"Caf\xe9 X", "Delft"}
 
 
 def test_a_text_column(load, tmp_path):
@@ -314,7 +335,7 @@ def test_parquet_with_pictures_is_no_table(tmp_path, cell, expected):
     assert not tables.holds_tables("digits") and not tables.holds_tables("mydata.py:pets")
 
 
-def test_ridge_scores_as_on_the_raw_numbers(load):
+def test_ridge_learns_a_number(load):
     raw = load_diabetes(scaled=False)
     data = load(dict(zip(raw.feature_names, raw.data.T, strict=True)) | {"target": raw.target}, label=None)
     assert data.shape == (10,) and warned(data, "label-guessed")
