@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from protocol.config.names import DATASETS, GRAPHS, MODELS
-from protocol.config.presets import PRESETS
+from protocol.config.presets import PRESETS, TASK_PRESETS
 
 if TYPE_CHECKING:
     from launcher.plan.planning import Plan
@@ -25,7 +25,9 @@ _OPTIONS = [
     click.option(
         "--method", metavar="NAME", help=f"{', '.join(PRESETS)}, or FILE.py:CLASS.  [default: relay]"
     ),
-    click.option("--task", metavar="FILE.py:CLASS", help="Your own data, model, loss and metrics."),
+    click.option(
+        "--task", metavar="NAME", help=f"{', '.join(TASK_PRESETS)}, or FILE.py:CLASS.  [default: by the data]"
+    ),
     click.option(
         "--from",
         "from_run",
@@ -38,6 +40,7 @@ _OPTIONS = [
         help=f"{', '.join(DATASETS)}, a path, or FILE.py:FUNCTION.  [default: digits]",
     ),
     click.option("--label", metavar="COLUMN", help="The column of a table that holds the labels."),
+    click.option("--text", metavar="COLUMN", help="The column of a table that holds the text to learn from."),
     click.option("--classes", metavar="A,B", help="Keep only these classes."),
     click.option(
         "--model",
@@ -54,7 +57,8 @@ _OPTIONS = [
     click.option(
         "--partition",
         metavar="RULE|FILE",
-        help="dirichlet:A, iid, shards:K, unbalanced, groups, or a file.  [default: dirichlet:0.01]",
+        help="dirichlet:A, iid, shards:K, unbalanced, column:NAME, groups, or a file.  "
+        "[default: dirichlet:0.01]",
     ),
     click.option("--rounds", type=int, help="The run's length in rounds."),
     click.option("--epochs", type=int, help="The run's length in passes over the data."),

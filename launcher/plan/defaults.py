@@ -21,13 +21,27 @@ def with_defaults(asked: Tree, questions: Questions) -> Tree:
     asked = overlay(_continued(asked), asked)
     layers: list[Tree] = []
     own: Tree = {}
-    for role, usual in (("method", "relay"), ("task", "images")):
-        name = str(asked.get(role) or usual)
+    of_the_data = _from_the_data(asked, questions)
+    for role in ("method", "task"):
+        name = str(asked.get(role) or of_the_data.get(role, "relay"))
         own[role] = name = name if plugin_of(name) else name.lower()
         layers += _layers_of(role, name, questions)
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
-    defaults = reduce(request.stack, layers)
+    defaults = reduce(request.stack, [*layers, of_the_data])
     return _following(request.stack(defaults, asked) | own, asked, defaults)
+
+
+def _from_the_data(asked: Tree, questions: Questions) -> Tree:
+    """The task that the data calls for; and, for a folder with a table for each site, a peer for each."""
+    if asked.get("task") not in (None, "tables", "text"):
+        return {}
+    folders, source = (request.value_at(asked, f"data.{key}") for key in ("folders", "source"))
+    kind = questions.identify(str(source or (folders[0] if isinstance(folders, list) and folders else "")))
+    task = "tables" if request.value_at(asked, "data.summaries") else kind.task
+    found: Tree = {"task": "text" if request.value_at(asked, "data.text") else task}
+    if len(kind.sites) > 1 and not folders:
+        found["data"] = {"partition": "groups"}
+    return found
 
 
 def declared_keys(role: str, name: str, questions: Questions) -> dict[str, str]:

@@ -136,7 +136,13 @@ def _peer_a_group(
     settings: Settings, questions: Questions, given: Graph | None, asked: int | None
 ) -> tuple[int, tuple[str, ...]]:
     """The number of peers and their names, where the data says who owns what."""
-    rule, groups = settings.data.partition, questions.survey(settings).groups
+    rule = settings.data.partition
+    by_file = (
+        rule == "groups"
+        and settings.task in ("tables", "text")
+        and questions.identify(settings.data.source).sites
+    )
+    groups = by_file or questions.survey(settings).groups
     if groups is None:
         raise InputError(f"--partition {rule}: this data does not say which group each sample belongs to")
     if (nodes := given.nodes if given else asked) not in (None, len(groups)):

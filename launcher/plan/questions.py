@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.runs import children
+from protocol.config.plugin import plugin_of
 from protocol.config.presets import Tree
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
@@ -19,6 +20,13 @@ class Description(NamedTuple):
     defaults: list[Tree]  # the run's settings that it changes, its base classes' first
     keys: list[str]  # its own settings
     settings: Tree  # their defaults
+
+
+class Kind(NamedTuple):
+    """Of a data source."""
+
+    task: str
+    sites: list[str]  # where it is a folder with a table for each
 
 
 class Survey(NamedTuple):
@@ -36,6 +44,13 @@ class Questions:
         if (key := f"{role} {name}") not in self._answers:
             self._answers[key] = children.ask("describe", name, "--role", role)
         return Description(**self._answers[key])
+
+    def identify(self, source: str) -> Kind:
+        if not Path(source).is_absolute() or plugin_of(source):  # a name, or a function that gives pictures
+            return Kind("images", [])
+        if source not in self._answers:
+            self._answers[source] = children.ask("identify", source)
+        return Kind(**self._answers[source])
 
     def survey(self, settings: Settings) -> Survey:
         reading = {key: getattr(settings, key) for key in ("task", "task_settings", "data", "model")}

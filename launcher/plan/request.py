@@ -22,6 +22,7 @@ SHORT_KEYS = {  # a flag's name works as a key too
     "dataset": "data.source",
     "classes": "data.classes",
     "label": "data.label",
+    "text": "data.text",
     "partition": "data.partition",
     "model": "model.name",
     "pretrained": "model.pretrained",
@@ -33,8 +34,8 @@ SHORT_KEYS = {  # a flag's name works as a key too
     "eval_every": "evaluation.every",
     "eval_samples": "evaluation.samples",
 }
-_LISTS = ("data.classes", "data.folders")
-_PATHS = {"topology", "churn", "data.source", "data.partition", "data.folders", "data.test"}
+_LISTS = ("data.classes", "data.folders", "data.ignore", "data.keep", "data.categorical", "data.summaries")
+_PATHS = {"topology", "churn", "data.source", "data.partition", "data.folders", "data.test", "data.summaries"}
 _PATHS |= {"model.name", "model.pretrained", "method", "task", "from_run"}
 # These mean themselves even beside a file of that name, which is then written ./name.
 _NAMES = {"default", *DATASETS, *MODELS, *PLAIN_PARTITIONS, *GENERATORS, *PRESETS, *TASK_PRESETS}

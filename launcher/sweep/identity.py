@@ -68,6 +68,7 @@ def _inputs(spec: RunSpec) -> tuple[Any, ...]:
     data, model = spec.data, spec.model
     partition = data.partition if plugin_of(data.partition) else ""
     elsewhere = [value for key in _ELSEWHERE if _file_in(value := getattr(spec, key))]
+    elsewhere += data.summaries
     return data.source, data.folders, data.test, model.name, model.pretrained, partition, *elsewhere
 
 

@@ -64,7 +64,7 @@ def _check_count(classes: int) -> None:
 
 def encode(splits: Sequence[Any], names: Any = None) -> tuple[list[np.ndarray], tuple[str, ...]]:
     """Each split's labels as positions, and the class names. Labels are numbers, text or one-hot rows."""
-    columns = [_column(labels) for labels in splits]
+    columns = [class_column(labels) for labels in splits]
     if len({column.dtype.kind for column in columns}) > 1:
         raise InputError("the labels are text in one split and numbers in another")
     if names is None:
@@ -108,7 +108,7 @@ def by_name(parts: Sequence[Any], names: Sequence[Any]) -> tuple[list[Any], Any]
 
 
 def are_numbers(labels: Any) -> bool:
-    return _column(labels).dtype.kind == "i"
+    return class_column(labels).dtype.kind == "i"
 
 
 def are_withheld(labels: Any) -> bool:
@@ -124,7 +124,7 @@ def _text(values: np.ndarray) -> np.ndarray:
     return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
 
 
-def _column(labels: Any) -> np.ndarray:
+def class_column(labels: Any) -> np.ndarray:
     """One int64 or one string for each sample."""
     try:
         values = np.asarray(labels)
@@ -191,10 +191,12 @@ def hold_out(data: Dataset) -> Dataset:
     if len(data.test):
         return data
     held = np.zeros(len(data.train), bool)
-    for label in np.unique(data.train.labels):
-        members = np.flatnonzero(data.train.labels == label)
+    labels = data.train.labels if data.classes else np.zeros(len(held), int)
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
         if len(members) > 1:
             # RandomState's stream is frozen, so the split also outlasts NumPy's upgrades.
             shuffled = np.random.RandomState(0).permutation(members)
             held[shuffled[: max(1, round(TEST_SHARE * len(members)))]] = True
-    return replace(data, train=data.train.take(~held), test=data.train.take(held))
+    groups = None if data.groups is None else data.groups[~held]
+    return replace(data, train=data.train.take(~held), test=data.train.take(held), groups=groups)

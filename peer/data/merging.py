@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from peer.data.labels import encode, union
-from peer.data.records import MAX_CLASSES, Dataset, Samples, check_amount
+from peer.data.labels import encode, hold_out, positions, union
+from peer.data.records import Dataset, Samples, check_amount
 from protocol.config.sizes import ITEM_BYTES
 from protocol.errors import InputError
-
-HELD_OUT = 0.2
 
 
 def with_common_classes(
@@ -31,12 +29,12 @@ def with_common_classes(
     if last_is_test:
         exam = found.pop()
         return [replace(data, test=exam.test if len(exam.test) else exam.train) for data in found]
-    return [data if len(data.test) else _held_out(data) for data in found]
+    return list(map(hold_out, found))
 
 
 def with_classes(data: Dataset, classes: Sequence[str]) -> Dataset:
     """The same samples, labelled by their place in `classes`. Those of other classes go, with a warning."""
-    places = class_places(data.classes, classes)
+    places = positions(data.classes, classes)
     train, test = (Samples(split.inputs, places[split.labels]) for split in (data.train, data.test))
     kept, warnings = train.labels >= 0, data.warnings
     if left_out := [data.classes[label] for label in np.unique(data.train.labels[~kept])]:
@@ -51,13 +49,6 @@ def with_classes(data: Dataset, classes: Sequence[str]) -> Dataset:
     )
 
 
-def class_places(old: Sequence[str], new: Sequence[str]) -> np.ndarray:
-    """Where each of the `old` classes is among the `new`, or -1. Letter case counts only where it must."""
-    places = {name.strip().casefold(): place for place, name in enumerate(new)}
-    exact = {name: place for place, name in enumerate(new)}
-    return np.array([exact.get(name, places.get(name.strip().casefold(), -1)) for name in old], np.int64)
-
-
 def strata(labels: np.ndarray, has_classes: bool, bins: int = 10) -> np.ndarray:
     """What stands for the class in a partition: the class itself, or the tenth in which a number lies."""
     if has_classes:
@@ -65,17 +56,6 @@ def strata(labels: np.ndarray, has_classes: bool, bins: int = 10) -> np.ndarray:
     if labels.ndim > 1 or not len(labels):
         return np.zeros(len(labels), np.int64)
     return np.searchsorted(np.quantile(labels, np.arange(1, bins) / bins), labels, side="right")
-
-
-def _held_out(data: Dataset) -> Dataset:
-    """A fifth of each class, the same for every seed."""
-    kept, random = np.ones(len(data.train), bool), np.random.default_rng(0)
-    layers = strata(data.train.labels, bool(data.classes), bins=1)
-    for layer in np.unique(layers):
-        rows = random.permutation(np.flatnonzero(layers == layer))
-        kept[rows[: round(len(rows) * HELD_OUT)]] = False
-    groups = None if data.groups is None else data.groups[kept]
-    return replace(data, train=data.train.take(kept), test=data.train.take(~kept), groups=groups)
 
 
 def _checked(data: Any) -> Dataset:
@@ -89,8 +69,6 @@ def _checked(data: Any) -> Dataset:
     if classes or (train.labels.dtype.kind != "f" and train.labels.ndim == 1):
         (first, second), classes = encode([train.labels, test.labels], classes or None)
         train, test = Samples(train.inputs, first), Samples(test.inputs, second)
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"{len(classes):,} classes are more than the limit of {MAX_CLASSES:,}")
     groups = None if data.groups is None else np.asarray(data.groups)
     if groups is not None and groups.shape != (len(train),):
         raise InputError(f"there are {len(train):,} training samples, but groups of shape {groups.shape}")

@@ -12,6 +12,8 @@ In a bundle, which `launcher compose`, `slurm` or `hosts` wrote:
   conclude  where the logs have come together: score the run, and write summary.json
 With FILE.py:NAME in place of the folder:
   describe  print the defaults and settings of a user's method or task
+With a data source in place of the folder:
+  identify  print which built-in task it calls for
 """
 
 import argparse
@@ -40,7 +42,9 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m peer.host", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("step", choices=["start", "check", "survey", "export", *BUNDLE_STEPS, "describe"])
+    parser.add_argument(
+        "step", choices=["start", "check", "survey", "export", *BUNDLE_STEPS, "describe", "identify"]
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peers", type=_ids, help="the members, as in 0,3,4 (default: all)")
     parser.add_argument("--resume", action="store_true", help="start: from the latest common checkpoint")
@@ -71,6 +75,10 @@ def _do(arguments: argparse.Namespace) -> int:
             print(
                 "\n" + to_json(answer, fallback=repr).decode()
             )  # the last line, whatever users' code printed
+        case "identify":
+            from peer.data.kinds import identify
+
+            print(json.dumps(identify(run.path)))
         case "export":
             from peer.tasks.export import export
 

@@ -16,9 +16,11 @@ from peer.runtime.formats import stored_schema
 from peer.tasks.registry import make_task
 from peer.tasks.task import Task
 from protocol.config.names import follows_groups
+from protocol.config.sizes import Schema
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
+from protocol.record.migration import PREPROCESSING_1
 
 
 def deal(spec: RunSpec, run: RunFolder, nodes: Sequence[int], out: Path) -> None:
@@ -55,6 +57,8 @@ def _reader(spec: RunSpec, run: RunFolder) -> Task:
     schema = stored_schema(run)
     if spec.from_run and not run.initial.exists():
         schema = inheritance.Earlier(Path(spec.from_run)).schema
+    elif run.initial.exists() and not schema:
+        schema = Schema(shape=(), preprocessing=PREPROCESSING_1)
     return make_task(spec, schema)
 
 
@@ -84,7 +88,7 @@ def _deal_private(spec: RunSpec, run: RunFolder, nodes: Sequence[int], out: Path
     with blamed_on(spec.task):
         if len(nodes) < spec.members and stored_schema(run) is None:
             task.blank()  # which refuses a form that is left to what each machine finds
-        loaded = inheritance.carried_on(spec, run, task.load_each(sources))
+        loaded = inheritance.carried_on(spec, run, task.load_each(sources, len(nodes) == spec.members))
     for node in nodes:
         data, _ = for_tuning(loaded[owners.index(node) if node in owners else 0], settings.validation)
         write_shard(out / str(node), data, data.train.head(None if node in owners else 0))

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from peer.data.merging import class_places, with_classes
+from peer.data.labels import positions
+from peer.data.merging import with_classes
 from peer.data.records import Dataset, Samples
 from peer.learning.pretrained import check_fit, read_weights
 from peer.runtime.formats import as_set, read_set, set_files, stored_schema, write_set
@@ -98,7 +99,7 @@ def carried_on(spec: RunSpec, run: RunFolder, loaded: Sequence[Dataset], whole: 
             f"{new.dtype} inputs of {new.shape}; both must also have classes, or neither"
         )
     if new.classes and not spec.data.classes:
-        added = np.array(new.classes)[class_places(new.classes, old.classes) < 0]
+        added = np.array(new.classes)[positions(new.classes, old.classes) < 0]
         loaded = [with_classes(data, [*old.classes, *added.tolist()]) for data in loaded]
     schema = loaded[0].schema
     held = np.ones(schema.strata, bool)
@@ -113,7 +114,7 @@ def _store_sets(
 ) -> list[str]:
     """Keep absent members' sets, and of the others' the classes that nobody holds now. Gives warnings."""
     old = earlier.schema.classes
-    places = class_places(old, schema.classes) if old else np.zeros(1, int)
+    places = positions(old, schema.classes) if old else np.zeros(1, int)
     replayed, stored = np.zeros(schema.strata, bool), 0
     for member, counts, samples in earlier.legacies():
         wanted = (places >= 0) & ~(held[places] & earlier.is_still_there(member, spec))
@@ -147,7 +148,7 @@ def take_model(spec: RunSpec, schema: Schema, module: nn.Module) -> None:
     old, given, state = earlier.schema.classes, read_weights(earlier.model), module.state_dict()
     if old != schema.classes:
         wider = build_model(make_task(spec, schema.model_copy(update={"classes": (*schema.classes, "")})))
-        places = torch.from_numpy(class_places(old, schema.classes))
+        places = torch.from_numpy(positions(old, schema.classes))
         for name, tensor in wider.state_dict().items():
             if name in given and tensor.shape != state[name].shape:
                 axis = [a != b for a, b in zip(tensor.shape, state[name].shape, strict=True)].index(True)

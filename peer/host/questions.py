@@ -30,7 +30,10 @@ def describe(role: str, name: str) -> dict[str, Any]:
         if not field.is_required()
     }
     built_in = {kind: key for key, kind in BUILT_IN.items()}
-    base = next((built_in[kind] for kind in found.__mro__ if kind in built_in), "dpsgd")
+    base = next(
+        (built_in[kind] for kind in found.__mro__ if kind in built_in),
+        "dpsgd" if role == "method" else "arrays",
+    )
     return {"base": base, "defaults": layers, "keys": list(fields), "settings": optional}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import condense
-from peer.data.cache import cache_folder
+from peer.data.cache import writable_cache
 from peer.data.records import Samples
 from peer.learning.learner import seed_libraries
 from peer.runtime.context import Context
@@ -54,7 +54,8 @@ def _cache_path(context: Context) -> Path | None:
     recipe = context.spec.synthetic.model_dump(include={"recipe", "iterations", "size_rule", "source"})
     terms = (condense.VERSION, context.spec.task, context.shard.digest, recipe, _seed(context))
     key = hashlib.sha256(repr((*terms, context.placement.device)).encode())
-    return cache_folder() / "sets" / f"{key.hexdigest()[:32]}.npz"
+    folder = writable_cache("sets")
+    return folder and folder / f"{key.hexdigest()[:32]}.npz"
 
 
 def _read(path: Path | None) -> Condensed | None:

@@ -1,8 +1,9 @@
 """Classifying pictures, which are stored as uint8, N x C x H x W."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from peer.api import Augmentation, Dataset, InputError, Samples, Task
 from peer.learning import models
 from peer.tasks.task import EVALUATION_NUMBERS, Condensed
 from protocol.config.sizes import SetFormat
+from protocol.record import migration
 
 IMAGES_IN_BUDGET = 1500
 
@@ -63,21 +65,38 @@ class Images(Task):
     def load_all(self, source: str) -> Dataset:
         return self.load(source)
 
-    def load_each(self, sources: Sequence[str]) -> list[Dataset]:
+    def load_each(self, sources: Sequence[str], whole: bool) -> list[Dataset]:
         from peer.data.images import load_each
 
-        return load_each(sources, test=self.run.data.test, **self._reading())
+        data = self.run.data
+        return load_each(
+            sources,
+            test=data.test,
+            whole=whole,
+            skip_other_classes=data.skip_other_classes,
+            **self._reading(),
+        )
 
     def _reading(self) -> dict:
         from peer.data.cache import cache_folder
 
         data = self.run.data
+        form = {"size": data.size, "channels": data.channels, "value_range": data.range}
         return {
             "cache": cache_folder(),
             "classes": data.classes,
-            "size": data.size,
-            "channels": data.channels,
+            "label": data.label,
+            "preprocessing": self.preprocessing,
+            **form,
         }
+
+    def read_inputs(
+        self, paths: Sequence[Path], warn: Callable[[str, str], object]
+    ) -> tuple[list[str], np.ndarray]:
+        from peer.data.images import read_inputs
+
+        record = {**migration.PREPROCESSING_1, "shape": self.schema.shape} | self.schema.preprocessing
+        return read_inputs(paths, record, lambda text: warn("input", text))
 
     def blank(self) -> Dataset:
         data = self.run.data

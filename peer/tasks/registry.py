@@ -4,13 +4,15 @@ from torch import nn
 
 from peer.learning import models
 from peer.plugins import blamed_on, call_function, load_class
+from peer.tasks.arrays import Arrays
 from peer.tasks.images import Images
+from peer.tasks.tables import Tables
 from peer.tasks.task import Task
 from protocol.config.plugin import plugin_of
 from protocol.config.settings import Settings
 from protocol.config.sizes import Schema
 
-BUILT_IN: dict[str, type[Task]] = {"images": Images, "arrays": Task}
+BUILT_IN: dict[str, type[Task]] = {"images": Images, "tables": Tables, "arrays": Arrays}
 
 
 def make_task(settings: Settings, schema: Schema | None = None) -> Task:

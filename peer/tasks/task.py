@@ -1,11 +1,12 @@
 """The interface of a task. Given a `load`, `Task` as it stands learns classes or numbers from arrays."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -43,6 +44,7 @@ class Task:
         self.run = run
         self.settings: Any = self.Settings.checked(run.task_settings, "task")
         self._schema = schema
+        self._constants: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
 
     @property
     def schema(self) -> Schema:
@@ -59,6 +61,15 @@ class Task:
         """The `Dataset.preprocessing` that the run has stored. It is None while a new run reads its data."""
         return (self._schema and self._schema.preprocessing) or None
 
+    def constant(self, key: str, like: Tensor) -> Tensor:
+        """An entry of the preprocessing as a tensor, of the type and on the device of `like`."""
+        if (key, like.dtype, like.device) not in self._constants:
+            with torch.inference_mode(False):
+                self._constants[key, like.dtype, like.device] = like.new_tensor(
+                    self.schema.preprocessing[key]
+                )
+        return self._constants[key, like.dtype, like.device]
+
     # Reading.
 
     def load(self, source: str) -> Dataset:
@@ -69,8 +80,11 @@ class Task:
         """The one data set that is dealt to all peers."""
         return with_common_classes([self.load(source)], self.run.data.classes)[0]
 
-    def load_each(self, sources: Sequence[str]) -> list[Dataset]:
-        """One data set for each of the private sources, all with the same classes and preprocessing."""
+    def load_each(self, sources: Sequence[str], whole: bool) -> list[Dataset]:
+        """One data set for each of the private sources, all with the same classes and preprocessing.
+
+        `whole` says that no other machine holds a source.
+        """
         data, loaded = self.run.data, []
         for source in [*sources, *filter(None, [data.test])]:
             loaded.append(self.load(source))
@@ -81,11 +95,13 @@ class Task:
         """A data set of the right form, for planning a run whose members bring their own data."""
         if not self.run.data.source:
             raise InputError("give --dataset an example of the members' data, which tells the model's size")
-        return with_common_classes([self.load(self.run.data.source)], self.run.data.classes)[0]
+        return self.load_all(self.run.data.source)
 
-    def read_inputs(self, paths: Sequence[Path]) -> tuple[list[str], np.ndarray]:
+    def read_inputs(
+        self, paths: Sequence[Path], warn: Callable[[str, str], object]
+    ) -> tuple[list[str], np.ndarray]:
         """For `launcher predict`: a name for each sample in these files and folders, and the inputs."""
-        raise InputError(f"to predict, {type(self).__name__} needs a method read_inputs(self, paths)")
+        raise InputError(f"to predict, {type(self).__name__} needs a method read_inputs(self, paths, warn)")
 
     # The model, its loss and its scores.
 
@@ -104,13 +120,33 @@ class Task:
         """One loss for each sample."""
         if self.classes:
             return functional.cross_entropy(outputs, labels, reduction="none")
-        return (outputs.reshape(labels.shape) - labels).square().reshape(len(labels), -1).mean(1).float()
+        errors = self.predictions(outputs) - labels
+        if self._scales_labels:
+            errors = errors / self.constant("label_std", errors)
+        return errors.square().reshape(len(labels), -1).mean(1).float()
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        """The logits; or the numbers, in the labels' shape and units.
+
+        Where the preprocessing has `label_mean` and `label_std`, the model gives standardized numbers.
+        """
+        if self.classes:
+            return outputs
+        numbers = outputs.reshape(len(outputs), *self.schema.label.shape)
+        if self._scales_labels:
+            numbers = numbers.to(getattr(torch, self.schema.label.dtype))
+            return numbers * self.constant("label_std", numbers) + self.constant("label_mean", numbers)
+        return numbers
+
+    @property
+    def _scales_labels(self) -> bool:
+        return self.schema.preprocessing.get("label_std") is not None
 
     def metrics(self, outputs: Tensor, labels: Tensor) -> dict[str, Any]:
         """Named scores of a whole test set, the main one first."""
         if self.classes:
             return metrics.classification(outputs.argmax(dim=1).numpy(), labels.numpy(), len(self.classes))
-        return metrics.regression(outputs.reshape(labels.shape).numpy(), labels.numpy())
+        return metrics.regression(self.predictions(outputs).numpy(), labels.numpy())
 
     def evaluation_batch(self, device: str) -> int:
         return max(4, EVALUATION_NUMBERS[device] // math.prod(self.schema.shape))

@@ -68,9 +68,12 @@ PRESETS: dict[str, Tree] = {
     "centralized": _THESIS,
 }
 
+# Centring fixes the sum of each linear unit's weights, which only pictures can afford.
+_NOT_PICTURES: Tree = {"data": {"source": ""}, "model": {"name": "default"}, "train": {"centre": False}}
+
 # What each task changes in any method's settings. A user's task starts from those of `arrays`.
 TASK_PRESETS: dict[str, Tree] = {
     "images": {},
-    # Centring fixes the sum of each linear unit's weights, which only pictures can afford.
-    "arrays": {"data": {"source": ""}, "model": {"name": "default"}, "train": {"centre": False}},
+    "tables": overlay(_NOT_PICTURES, {"model": {"name": "mlp"}}),
+    "arrays": _NOT_PICTURES,
 }

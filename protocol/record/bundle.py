@@ -16,7 +16,7 @@ from protocol.record.folder import RunFolder
 _LOCAL: dict = {
     **dict.fromkeys(("addresses", "device", "cuda_graphs", "evaluation", "checkpoints"), True),
     **dict.fromkeys(("version", "method", "task", "from_run", "warnings"), True),
-    "data": {"source", "partition", "folders", "test"},
+    "data": {"source", "partition", "folders", "test", "summaries"},
     "model": {"name", "pretrained"},
     "network": {"startup", "restart_after"},
 }
@@ -66,7 +66,7 @@ def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:
     """The run's id and a digest of its terms. Messages carry it, so members that differ refuse each other."""
     named = (spec.model.name, spec.method, spec.task)
     code = [plugin.function if (plugin := plugin_of(name)) else name for name in named]
-    terms = [spec.model_dump(exclude=_LOCAL), code, sizes.model_dump()]
+    terms = [spec.model_dump(exclude=_LOCAL), code, sizes.model_dump(exclude={"preprocessing"})]
     digest = hashlib.sha256(json.dumps(terms, sort_keys=True).encode())
     for content in files:
         digest.update(hashlib.sha256(content).digest())

@@ -4,6 +4,8 @@ from typing import Any
 
 from protocol.config.spec import FORMAT
 
+PREPROCESSING_1 = {"version": 1}  # format 1 stored none; this has pictures read as they were then
+
 
 def check_version(where: object, version: object, error: type[Exception] = OSError) -> None:
     if version not in range(1, FORMAT + 1):

@@ -21,7 +21,9 @@ from protocol.errors import InputError
 
 
 def read_inputs(
-    paths: Sequence[str | Path], preprocessing: Mapping[str, Any], warn: Callable[[str], None] = warnings.warn
+    paths: Sequence[str | Path],
+    preprocessing: Mapping[str, Any],
+    warn: Callable[[str], object] = warnings.warn,
 ) -> tuple[list[str], np.ndarray]:
     """Each image's name, and all of them as uint8, N x C x H x W. `warn` hears of values that are clipped.
 

@@ -29,7 +29,7 @@ def read(root: Path, files: Sequence[Path], reading: Reading) -> Found:
     for group in groups:
         if len(group) > 1:
             raise InputError(f"there are several data sets, {listed(root, files)}; pass one of them")
-        with _open(group[0]) as arrays:
+        with open_archive(group[0]) as arrays:
             if parts and not any(kind == "labels" for _, kind in _keys(arrays)):
                 notes.append(withheld(group[0].name))
                 continue
@@ -49,7 +49,7 @@ def read(root: Path, files: Sequence[Path], reading: Reading) -> Found:
 
 def images_to_predict(path: Path) -> tuple[str, np.ndarray]:
     """The name and content of the file's test images or, if it has no test split, of its only images."""
-    with _open(path) as arrays:
+    with open_archive(path) as arrays:
         keys = _keys(arrays)
         splits = [split for split in (*TEST_SPLITS, None, "train") if (split, "images") in keys]
         if not splits:
@@ -58,7 +58,7 @@ def images_to_predict(path: Path) -> tuple[str, np.ndarray]:
         return key, _get(arrays, key)
 
 
-def _open(path: Path) -> Any:
+def open_archive(path: Path) -> Any:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path.name} is damaged, or is not an NPZ file")
     archive = np.load(path, allow_pickle=False)

@@ -13,9 +13,10 @@ from peer.data.images.pictures import from_pictures
 from peer.data.images.pixels import Range, Shape, from_array, quantized
 from peer.data.images.survey import Measures, Survey
 from protocol.errors import InputError
+from protocol.record import migration
 
 VERSION = 2
-RELEASED = {"version": 1}  # stands for the record of a run that version 0.2 stored, which has none
+RELEASED = migration.PREPROCESSING_1
 MIXED_SIDE = 64  # for pictures of several sizes, or larger than KEPT_SIDE
 KEPT_SIDE = 256
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from peer.data.images.folders import is_picture
 from peer.data.images.npz import is_npz
 from peer.data.images.parquet import is_parquet
+from peer.data.labels import natural
 from peer.data.layout import TEST_SPLITS, list_files, listed, split_of
 from peer.data.records import MAX_SAMPLES
 from peer.data.tables.files import (
@@ -56,6 +57,18 @@ def holds_tables(source: str) -> bool:
     if any(map(is_npz, files)) or any(map(has_pictures, list(filter(is_parquet, tables))[:1])):
         return False
     return max(len(tables), len(_class_texts(path, files))) > pictures or len(tables) == pictures == 1
+
+
+def holds_text_files(path: Path) -> bool:
+    files = files_in(path) if path.is_dir() else []
+    return len(_class_texts(path, files)) > sum(map(is_table, files))
+
+
+def site_names(path: Path) -> list[str]:
+    """Of a folder's training tables, by their file names alone."""
+    splits = _splits(path, list(filter(is_table, files_in(path)))) if path.is_dir() else {}
+    files = splits.get("train") or splits.get(None, [])
+    return sorted({_site(file.relative_to(path), "train" in splits) for file in files}, key=natural)
 
 
 def files_in(folder: Path) -> list[Path]:

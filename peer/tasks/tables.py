@@ -1,0 +1,35 @@
+"""Classes or a number from the rows of a table. `peer.data.tables` turns rows into standardized floats."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from peer.api import Dataset, Task
+
+
+class Tables(Task):
+    def load(self, source: str) -> Dataset:
+        from peer.data import tables
+
+        return tables.load(self.run.data.model_copy(update={"source": source}), self.preprocessing)
+
+    def load_all(self, source: str) -> Dataset:
+        return self.load(source)
+
+    def load_each(self, sources: Sequence[str], whole: bool) -> list[Dataset]:
+        from peer.data import tables
+
+        return tables.load_each(self.run.data, sources, self.preprocessing)
+
+    def blank(self) -> Dataset:
+        from peer.data import tables
+
+        return tables.blank(self.run.data, self.preprocessing)
+
+    def read_inputs(
+        self, paths: Sequence[Path], warn: Callable[[str, str], object]
+    ) -> tuple[list[str], np.ndarray]:
+        from peer.data import tables
+
+        return tables.read_inputs(paths, self.schema.preprocessing, warn)
