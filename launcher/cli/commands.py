@@ -58,7 +58,8 @@ def start(out: Path | None, dry_run: bool, detach: bool, **choices: Any) -> None
     """Start peers on this machine, and print their result."""
     from launcher.runs.supervisor import Job
 
-    _follow(Job.start(planned(choices, dry_run), out, LAUNCHED), detach)
+    plan = planned(choices, dry_run)
+    _follow(Job.start(plan, out, LAUNCHED), detach, shown=plan.spec.warnings)
 
 
 @main.command()
@@ -81,7 +82,8 @@ def resume(path: Path, rounds: int | None, detach: bool) -> None:
         _follow(Job.resume(run, LAUNCHED, rounds), detach)
 
 
-def _follow(job: "Job", detach: bool) -> None:
+def _follow(job: "Job", detach: bool, shown: tuple[tuple[str, str], ...] = ()) -> None:
+    """`shown` are the warnings that were printed before the start."""
     from launcher.cli.progress import Progress, on_interrupt
     from launcher.cli.summary_table import print_summary
     from protocol.record.summary import EXIT_STATUS
@@ -93,7 +95,8 @@ def _follow(job: "Job", detach: bool) -> None:
     if summary["state"] == "running":
         click.echo(f"running in {path}; see `launcher status {path}`")
         return
-    print_summary(summary)
+    unseen = [each for each in summary["warnings"] if (each["kind"], each["text"]) not in shown]
+    print_summary(summary | {"warnings": unseen})
     click.echo(f"{'run folder':<27}{path}")
     if summary["state"] == "interrupted":
         click.echo(f"go on with: launcher resume {path}")

@@ -90,9 +90,11 @@ def planned(choices: dict[str, Any], dry_run: bool) -> "Plan":
 
 
 def announced(plan: "Plan", dry_run: bool) -> "Plan":
-    """Print the plan's notes. A dry run prints run.json too, and ends here."""
+    """Print the plan's notes and warnings. A dry run prints run.json too, and ends here."""
     for note in plan.notes:
         click.echo(f"note: {note}", err=True)
+    for _, text in plan.spec.warnings:
+        click.echo(f"warning: {text}", err=True)
     if dry_run:
         click.echo(plan.spec.to_json(), nl=False)
         sys.exit(0)

@@ -7,7 +7,7 @@ from typing import Any
 from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.link_lists import EDGE_HEADINGS, adjacency_graph, headed_graph, listed_graph
 from launcher.inputs.matrices import matrix_graph, two_way_graph
-from launcher.inputs.names import identity, labelled_graph
+from launcher.inputs.names import are_names, identity, labelled_graph
 from launcher.inputs.tables import Row, Table, parse_table
 from protocol.config.topology import MAX_EDGES, MAX_NODES, Graph, check_size
 from protocol.errors import InputError
@@ -16,6 +16,7 @@ _ATTRIBUTES = re.compile(r'"?\{[^{}\n]*(\{[^{}\n]*\}[^{}\n]*)*\}"?')  # networkx
 _DASHED = re.compile(
     r"^ *(?:(\d+)<?--?>?(\d+)|([^\s,;]+) <?--?>? ([^\s,;]+)) *$", re.MULTILINE
 )  # 0-1, a -- b
+_GML = re.compile(r"^graph\s*\[", re.MULTILINE)
 _HEAD = re.compile(r"^ *([^\s#:,;]+) ?:(?=\s|$)", re.MULTILINE)
 
 
@@ -24,7 +25,7 @@ def read_graph(path: str | Path) -> Graph:
         text = read_text(path)
         if text.lstrip().startswith("<"):
             return _from_networkx("GraphML", text.lstrip())
-        if re.search(r"^graph\s*\[", text[:2000], re.MULTILINE):
+        if _GML.search(text[:2000]):
             return _from_networkx("GML", text)
         if re.search(
             r"^(strict +)?(di)?graph\b.*\{\s*$|^\*vertices", text[:2000], re.MULTILINE | re.IGNORECASE
@@ -69,14 +70,16 @@ def _from_networkx(form: str, text: str) -> Graph:
     import networkx as nx
 
     try:
-        graph = (
-            nx.parse_graphml(text)
-            if form == "GraphML"
-            else nx.parse_gml(text, label="label" if "label" in text else "id")
-        )
+        if form == "GraphML":
+            graph = nx.parse_graphml(text)
+        else:  # only a multigraph may repeat an edge
+            graph = nx.parse_gml(_GML.sub("graph [ multigraph 1 ", text, count=1), label=None)
     except Exception as error:  # the parsers raise whatever a damaged file runs them into
         raise InputError(f"not valid {form}: {error!s:.200}") from None
-    return _declared(list(map(str, graph)), [(str(a), str(b)) for a, b in graph.edges()], graph.is_directed())
+    labels = dict(graph.nodes(data="label"))
+    called = labels if form == "GML" and are_names(list(labels.values())) else {node: node for node in graph}
+    links = [(str(called[a]), str(called[b])) for a, b in graph.edges()]
+    return _declared(list(map(str, called.values())), links, graph.is_directed())
 
 
 def _label(raw: Any) -> str:

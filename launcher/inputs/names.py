@@ -40,6 +40,15 @@ def _name(label: str) -> str:
     return name
 
 
+def are_names(labels: Sequence[object]) -> bool:
+    """Whether each of these can stand for a node, and no two for the same."""
+    try:
+        names = {identity(_name(str(label))) for label in labels if isinstance(label, str | int | float)}
+    except InputError:
+        return False
+    return len(names) == len(labels)
+
+
 def labelled_graph(links: Sequence[tuple[str, str]], declared: Iterable[str] = ()) -> Graph:
     """Index the nodes in natural order. Labels other than 0 to n - 1 are kept as names."""
     identities: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from launcher.inputs.graphs import read_graph
 from launcher.inputs.schedules import parse_schedule, read_schedule
 from launcher.plan.defaults import with_defaults
 from launcher.plan.questions import Questions
+from launcher.plan.warnings import PlanWarning, notes_on, with_warnings
 from protocol.config.churn import Schedule
 from protocol.config.names import follows_groups
 from protocol.config.plugin import plugin_of
@@ -25,6 +26,8 @@ from protocol.record.folder import RunFolder
 DEFAULT_NODES = 16
 CURVE_POINTS, CURVE_SAMPLES = 10, 500
 UNLINKED = ("standalone", "centralized")
+MIRRORABLE = ("cifar10",)  # the data sets in colour whose classes are known to look the same in a mirror
+REDRAWN = "graph-redrawn"  # a kind of warning
 
 
 class _Network(Strict):
@@ -40,7 +43,7 @@ class _Network(Strict):
 class Plan:
     spec: RunSpec
     owners: Any  # an array, where the partition is a file
-    notes: tuple[str, ...]  # what the user should know before it starts
+    notes: tuple[str, ...]  # worth knowing before it starts; what bears on the result is in `spec.warnings`
 
     def write(self, run: RunFolder) -> None:
         run.spec.write_text(self.spec.to_json())
@@ -50,14 +53,24 @@ class Plan:
             np.save(run.owners, self.owners)
 
 
-def plan(asked: Tree, questions: Questions | None = None) -> Plan:
+def plan(
+    asked: Tree,
+    questions: Questions | None = None,
+    *,
+    redraw: bool = False,
+    names_for: Callable[[int], tuple[str, ...] | None] = lambda nodes: None,
+) -> Plan:
+    """With `redraw`, a generated graph must outlast the schedule even where repair is on.
+
+    `names_for` names so many peers, where neither the graph nor the data does.
+    """
     if isinstance(train := asked.get("train"), dict) and {"rounds", "epochs"} <= train.keys():
         raise InputError("give the run's length as --rounds or as --epochs, not both")
     questions = questions or Questions()
     tree = with_defaults(asked, questions)
     method = tree["method"]
     network = _Network.checked({key: tree.pop(key) for key in _Network.model_fields if key in tree})
-    settings = Settings.checked(tree)
+    settings = _with_mirroring(Settings.checked(tree), asked)
     topology = network.topology or "regular"
     if network.degree is not None and "topology" not in asked and settings.exchange.partners != "exponential":
         topology = "regular"
@@ -67,15 +80,16 @@ def plan(asked: Tree, questions: Questions | None = None) -> Plan:
         nodes, names = _peer_a_group(settings, questions, given, network.nodes)
     if settings.data.folders and len(settings.data.folders) != nodes:
         raise InputError(f"data.folders names {len(settings.data.folders)} folders for {nodes} peers")
-    notes: list[str] = []
+    names = names or names_for(nodes)
+    warnings: list[PlanWarning] = []
     central = method == "centralized"
     if central and len(settings.data.folders) > 1:
         raise InputError("a centralized run would pool raw samples, so it does not go with data.folders")
     settings = _with_length(settings, 1 if central else nodes, questions)
-    schedule = _schedule(network.churn, nodes, names, settings.train.rounds, notes)
+    schedule = _schedule(network.churn, nodes, names, settings.train.rounds)
     owners = None
     if central:
-        settings, schedule = _pooled(settings, schedule, nodes, notes)
+        settings, schedule = _pooled(settings, schedule, nodes, warnings)
         nodes, names = 1, None
     elif Path(settings.data.partition).is_file() and not plugin_of(settings.data.partition):
         from launcher.inputs.owners import read_owners
@@ -87,14 +101,28 @@ def plan(asked: Tree, questions: Questions | None = None) -> Plan:
     elif settings.exchange.strategy == "federated":
         topology, edges = "star", tuple((node, nodes) for node in range(nodes))
     else:
-        graph = given or generate(topology, nodes, network.degree, settings.seed, schedule)
+        graph = given or _drawn(topology, nodes, network.degree, settings, schedule, redraw, warnings)
         edges = graph.edges
-        notes += _split_note(graph, schedule, settings) + _partners_note(graph, settings)
-    if settings.synthetic.source == "real":
-        notes.append("synthetic.source=real is a control experiment: peers share raw samples")
+        _check_partners(graph, settings)
     resolved = {"id": secrets.token_hex(8), "topology": topology, "nodes": nodes, "names": names}
-    spec = RunSpec.checked({**dict(settings), **resolved, "edges": edges, "churn": schedule})
-    return Plan(spec, owners, tuple(notes))
+    spec = RunSpec.checked(
+        {**dict(settings), **resolved, "edges": edges, "churn": schedule, "warnings": warnings}
+    )
+    return Plan(with_warnings(spec), owners, notes_on(spec))
+
+
+def asks_mirroring(asked: Tree) -> bool:
+    """Whether the user gave `train.flip` any value, `none` included."""
+    return "flip" in asked.get("train", {})
+
+
+def _with_mirroring(settings: Settings, asked: Tree) -> Settings:
+    """A method's own wish to mirror colour pictures holds only where direction is known to be no label."""
+    data = settings.data
+    is_allowed = data.source in MIRRORABLE and not data.folders
+    if settings.train.flip is not None or asks_mirroring(asked) or is_allowed:
+        return settings
+    return settings.model_copy(update={"train": settings.train.model_copy(update={"flip": False})})
 
 
 def _given_graph(topology: str, nodes: int | None) -> Graph | None:
@@ -156,56 +184,61 @@ def _peer_a_group(
     )  # type: ignore[return-value]
 
 
-def _schedule(
-    churn: Any, nodes: int, names: tuple[str, ...] | None, rounds: int, notes: list[str]
-) -> Schedule:
+def _schedule(churn: Any, nodes: int, names: tuple[str, ...] | None, rounds: int) -> Schedule:
     if churn is None:
         return Schedule()
     if isinstance(churn, str):
         schedule = read_schedule(churn, nodes, names, rounds)
     else:
         schedule = parse_schedule(churn, nodes, names, "churn")
-    beyond = [event for event in schedule.events if event.round >= rounds]
-    for event in beyond:
-        if event.kind == "join":
+    for event in schedule.events:
+        if event.kind == "join" and event.round >= rounds:
             raise InputError(
                 f"node {event.node} joins at round {event.round}, but the run has {rounds} rounds"
             )
-    if beyond:
-        notes.append(f"{len(beyond)} of the schedule's events lie beyond the last round, {rounds - 1}")
     return schedule
 
 
 def _pooled(
-    settings: Settings, schedule: Schedule, nodes: int, notes: list[str]
+    settings: Settings, schedule: Schedule, nodes: int, warnings: list[PlanWarning]
 ) -> tuple[Settings, Schedule]:
     """One peer with all the data. It cannot leave as one member of many could."""
     kept = [e for e in schedule.events if nodes == 1 or (e.node == 0 and not e.is_final and e.kind != "join")]
     if len(kept) < len(schedule.events):
-        notes.append(
-            "a centralized run has one peer with all the data; others' events and departures are left out"
-        )
+        text = "a centralized run has one peer with all the data; others' events and departures are left out"
+        warnings.append(("events-left-out", text))
     rule = settings.data.partition  # a column that names the owners must still be no feature
     data = settings.data.model_copy(update={"partition": rule if follows_groups(rule) else "iid"})
     return settings.model_copy(update={"data": data}), schedule.model_copy(update={"events": tuple(kept)})
 
 
-def _split_note(graph: Graph, schedule: Schedule, settings: Settings) -> list[str]:
+def _drawn(
+    kind: str,
+    nodes: int,
+    degree: int | None,
+    settings: Settings,
+    schedule: Schedule,
+    redraw: bool,
+    warnings: list[PlanWarning],
+) -> Graph:
+    """The seed's graph, unless the schedule cuts it during a run that does not repair it."""
+    graph = generate(kind, nodes, degree, settings.seed, Schedule())
     split = first_split(graph, schedule)
-    if split is None or split >= settings.train.rounds:
-        return []
-    mended = settings.exchange.repair and first_split(graph, Schedule()) is None
-    outcome = "overlay repair will link the parts" if mended else "its parts will train apart"
-    return [f"the graph splits at round {split} (it is disconnected from then on); {outcome}"]
+    if split is None or not (redraw or (split < settings.train.rounds and not settings.exchange.repair)):
+        return graph
+    sturdier = generate(kind, nodes, degree, settings.seed, schedule)
+    if sturdier != graph:
+        text = (
+            f"the schedule would cut the graph of seed {settings.seed} at round {split}, so it was redrawn; "
+            "the result is for a graph that was chosen to outlast the schedule"
+        )
+        warnings.append((REDRAWN, text))
+    return sturdier
 
 
-def _partners_note(graph: Graph, settings: Settings) -> list[str]:
+def _check_partners(graph: Graph, settings: Settings) -> None:
     rule = settings.exchange.partners
-    if rule == "exponential":
-        if not set(generate(rule, graph.nodes, None, 0, Schedule()).edges) <= set(graph.edges):
-            raise InputError("exchange.partners=exponential brings its own graph; leave out --topology")
-    elif rule != "all":
-        most = max(Counter(node for edge in graph.edges for node in edge).values(), default=0)
-        if most <= settings.exchange.most_partners:
-            return [f"no peer has more than {most} neighbours, so with {rule} its partners never change"]
-    return []
+    if rule == "exponential" and set(generate(rule, graph.nodes, None, 0, Schedule()).edges) - set(
+        graph.edges
+    ):
+        raise InputError("exchange.partners=exponential brings its own graph; leave out --topology")

@@ -82,4 +82,6 @@ def _check(outs: tuple[Path, ...], published: Path | None, tensorboard: Path | N
         if published and out.resolve() == published.resolve():
             raise InputError(f"--out {out} would overwrite the published figures")
     if tensorboard and not importlib.util.find_spec("tensorboard"):
-        raise InputError('--tensorboard needs an extra: pip install "remnant[tensorboard]"')
+        raise InputError(
+            "--tensorboard needs an extra; in Remnant's checkout: pip install -e '.[tensorboard]'"
+        )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.plan.planning import Plan
+from launcher.plan.warnings import with_warnings
 from launcher.runs.children import LOOK_EVERY, Host
 from launcher.runs.folders import new_folder
 from launcher.runs.ports import reserve_ports
@@ -118,7 +119,8 @@ def _extended(run: Run, rounds: int | None) -> RunSpec:
             f"{run.folder.path} is a cell of a sweep, which would take the longer run for the shorter; "
             "extend a copy of it, or raise `rounds` in the sweep"
         )
-    return RunSpec.checked(overlay(spec.model_dump(), {"train": {"rounds": rounds, "epochs": None}}))
+    longer = overlay(spec.model_dump(), {"train": {"rounds": rounds, "epochs": None}})
+    return with_warnings(RunSpec.checked(longer))
 
 
 def stop(run: Run) -> None:

@@ -1,6 +1,5 @@
 """A sweep's cells: each planned, named, and checked before any starts."""
 
-import contextlib
 import re
 import tempfile
 from collections import defaultdict
@@ -9,22 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.inputs.files import blame
-from launcher.plan.planning import Plan, plan
+from launcher.plan.planning import REDRAWN, Plan, plan
 from launcher.plan.questions import Questions
 from launcher.runs import children
 from launcher.runs.supervisor import MAX_LOCAL_PEERS
 from launcher.sweep.facets import as_typed, differing, facets, flat, key_of, names, same
 from launcher.sweep.grid import paired, read_grid, where_declared
-from launcher.sweep.identity import (
-    RunDigest,
-    content_of,
-    digest_in,
-    digest_of,
-    setup_digest,
-    stored_setup,
-)
+from launcher.sweep.identity import RunDigest, digest_of, forget_contents, setup_digest
 from launcher.sweep.manifest import Entry
+from launcher.sweep.stored import FORMER_MIRRORING, StoredRuns
 from protocol.config.presets import Tree
+from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
 
@@ -38,11 +32,12 @@ class Cell:
     path: Path
     title: str
     written: Tree  # its settings as the user wrote them, flat
+    has_former_defaults: bool  # an earlier release began it, with another graph or mirroring
 
 
 def plan_cells(file: Path, out: Path, overrides: Tree, content: Tree | None = None) -> list[Cell]:
     """In order of seed, so that a sweep cut short has whole comparisons. Equal cells count once."""
-    content_of.cache_clear()
+    forget_contents()
     requests = read_grid(file, overrides, content)
     questions = Questions()
     with blame(file):
@@ -53,39 +48,40 @@ def plan_cells(file: Path, out: Path, overrides: Tree, content: Tree | None = No
             plans.append(plan(tree, questions))
             if plans[-1].spec.nodes > MAX_LOCAL_PEERS:
                 raise InputError(f"a sweep runs on one machine, so with at most {MAX_LOCAL_PEERS} peers")
+    stored = StoredRuns(out)
+    former = [
+        stored.begun_under_format_1(tree, today, questions) for tree, today in zip(trees, plans, strict=True)
+    ]
+    redrawn = {_draw(each.spec) for each in (*plans, *former) if each and REDRAWN in dict(each.spec.warnings)}
+    for index, (tree, then) in enumerate(zip(trees, former, strict=True)):
+        if then and FORMER_MIRRORING in dict(then.spec.warnings):  # no seed of today's group
+            plans[index] = then
+        elif _draw(plans[index].spec) in redrawn:  # so that methods with and without repair stay paired
+            plans[index] = plan(tree, questions, redraw=True)
     tables = [facets(planned.spec) for planned in plans]
     titles = names(tables, [*differing(tables), "seed"])
-    existing = _existing(out)
     cells: dict[RunDigest, Cell] = {}
-    for asked, tree, planned, table, title in zip(requests, trees, plans, tables, titles, strict=True):
+    for asked, tree, planned, then, table, title in zip(
+        requests, trees, plans, former, tables, titles, strict=True
+    ):
         spec, setup = planned.spec, setup_digest(planned.spec, planned.owners)
-        digest = digest_of(spec, setup)
-        folder = existing.get(digest) or f"{_slug(title)}_{digest}"
+        digest, found = digest_of(spec, setup), stored.folder_of(then or planned)
+        path = found.path if found else out / f"{_slug(title)}_{digest}"
         local = Path(spec.data.source).is_absolute() and asked.dataset not in (None, spec.data.source)
         entry = Entry(
-            folder=folder,
+            folder=path.name,
             setup=setup,
             label=asked.label,
             stands_for=as_typed(asked.dataset) if local else None,
             facets=table,
         )
-        cells.setdefault(digest, Cell(planned, entry, out / folder, title, flat(tree)))
+        cells.setdefault(digest, Cell(then or planned, entry, path, title, flat(tree), then is not None))
     return sorted(cells.values(), key=lambda cell: cell.plan.spec.seed)
 
 
-def _existing(out: Path) -> dict[RunDigest, str]:
-    """The runs in `out`, by digest. The rest of a name changes when the grid gains an axis."""
-    named, again = {}, {}
-    for folder in map(RunFolder, sorted(file.parent for file in out.glob("*/run.json"))):
-        if not (digest := digest_in(name := folder.path.name)):
-            continue
-        named[digest] = name
-        with contextlib.suppress(InputError):  # a later Remnant, with more settings, has other digests
-            spec = folder.read_spec()
-            now = digest_of(spec, stored_setup(folder, spec))
-            if now.files == digest.files:
-                again[now] = name
-    return again | named
+def _draw(spec: RunSpec) -> tuple[object, ...]:
+    """All that decides a generated graph, and whether the schedule cuts it."""
+    return spec.topology, spec.nodes, len(spec.edges), spec.seed, frozenset(spec.churn.events)
 
 
 def _slug(title: str) -> str:
@@ -123,6 +119,11 @@ def _spellings(cell: Cell, key: str) -> list[str]:
 
 def notes(cells: Sequence[Cell]) -> list[str]:
     found = list(dict.fromkeys(note for cell in cells for note in cell.plan.notes))
+    if former := sum(cell.has_former_defaults for cell in cells):
+        found.append(
+            f"runs that an earlier release began keep their own graph and mirroring: {former}; "
+            "delete a run's folder to have it under today's defaults"
+        )
     lengths = {
         cell.plan.spec.method_label: cell.plan.spec.train.rounds
         for cell in cells

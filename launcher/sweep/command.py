@@ -37,6 +37,8 @@ def sweep(
     chosen, due = planned.chosen, planned.due
     for note in planned.notes:
         click.echo(f"note: {note}", err=True)
+    for text in planned.warnings:
+        click.echo(f"warning: {text}", err=True)
     if dry_run:
         for cell in chosen:
             click.echo(f"{standing(cell):<9}{cell.path}")

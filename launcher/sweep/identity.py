@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from launcher.inputs.files import blame
 from launcher.sweep.facets import INCIDENTAL, digest
 from protocol.config.plugin import plugin_of
 from protocol.config.spec import RunSpec
+from protocol.record.code import helpers_of
 from protocol.record.files import walk
 from protocol.record.folder import RunFolder
 
@@ -35,22 +37,35 @@ def digest_of(spec: RunSpec, setup: str) -> RunDigest:
     )
 
 
+def lasting_digest(spec: RunSpec, owners: Any, files: str) -> RunDigest:
+    """One that a stored run can be given anew, wherever its files lay: `files` stands for their content."""
+    return RunDigest(digest([_setup(spec, owners, _without_place), spec.seed, spec.edges]), files)
+
+
 def digest_in(name: str) -> RunDigest | None:
     match = re.search(rf"_([0-9a-f]{{{DIGITS}}})([0-9a-f]{{{DIGITS}}})$", name)
     return RunDigest(match[1], match[2]) if match else None
 
 
-def stored_setup(folder: RunFolder, spec: RunSpec) -> str:
-    """The `setup_digest` of a run that has been started."""
+def stored_owners(folder: RunFolder) -> Any:
     if not folder.owners.exists():
-        return setup_digest(spec, None)
+        return None
     import numpy as np
 
-    return setup_digest(spec, np.load(folder.owners))
+    return np.load(folder.owners)
+
+
+def stored_setup(folder: RunFolder, spec: RunSpec) -> str:
+    """The `setup_digest` of a run that has been started."""
+    return setup_digest(spec, stored_owners(folder))
 
 
 def setup_digest(spec: RunSpec, owners: Any) -> str:
     """Equal for runs that differ only in their seed."""
+    return _setup(spec, owners, _by_content)
+
+
+def _setup(spec: RunSpec, owners: Any, for_files: Callable[[Any], Any]) -> str:
     tree = spec.model_dump(exclude={*INCIDENTAL, "seed"})
     if Path(spec.topology).is_absolute():
         del tree["topology"]
@@ -59,8 +74,8 @@ def setup_digest(spec: RunSpec, owners: Any) -> str:
     if owners is not None:
         tree["data"]["partition"] = hashlib.sha256(owners.astype("<i8").tobytes()).hexdigest()
     for section in ("data", "model"):
-        tree[section] = {key: _by_content(value) for key, value in tree[section].items()}
-    return digest(tree | {key: _by_content(tree[key]) for key in _ELSEWHERE})
+        tree[section] = {key: for_files(value) for key, value in tree[section].items()}
+    return digest(tree | {key: for_files(tree[key]) for key in _ELSEWHERE})
 
 
 def _inputs(spec: RunSpec) -> tuple[Any, ...]:
@@ -82,7 +97,27 @@ def _file_in(value: Any) -> tuple[Path, str] | None:
 def _by_content(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_by_content(item) for item in value]
-    return [content_of(found[0]), found[1]] if (found := _file_in(value)) else value
+    if not (found := _file_in(value)):
+        return value
+    file, function = found
+    return [content_of(file), function, *(helper_contents(file) if function else ())]
+
+
+def _without_place(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_without_place(item) for item in value]
+    return "a file" if isinstance(value, str) and Path(value).is_absolute() else value
+
+
+def forget_contents() -> None:
+    """Files are read once for each planning of a sweep."""
+    content_of.cache_clear()
+    helper_contents.cache_clear()
+
+
+@cache
+def helper_contents(plugin: Path) -> tuple[tuple[str, str], ...]:
+    return tuple((name, content_of(helper)) for name, helper in helpers_of(plugin).items())
 
 
 @cache

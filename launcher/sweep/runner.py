@@ -101,7 +101,7 @@ class Runner:
                 return None
             if run and standing(cell) != "new":
                 # The same run, but its files may lie elsewhere now, and the device may be another.
-                run.spec = cell.plan.spec.model_copy(update={"id": run.spec.id})
+                run.spec = cell.plan.spec.model_copy(update={"id": run.spec.id, "version": run.spec.version})
                 job = Job.resume(run)
             else:
                 if run:  # no peer ever started, so it holds nothing
@@ -129,7 +129,8 @@ class Runner:
             parts.append(self._time_left())
         self._console.print(", ".join(parts))
         for warning in summary.get("warnings", ()):
-            self._console.print(f"  warning: {warning['text']}")
+            if (warning["kind"], warning["text"]) not in cell.plan.spec.warnings:  # shown before the start
+                self._console.print(f"  warning: {warning['text']}")
 
     def _progress(self) -> str:
         head = f"{len(self.outcomes)} of {len(self._cells)} runs done, {self._time_left()}"

@@ -33,6 +33,9 @@ class Sweep:
         self._cells = planning.plan_cells(file, self.out, overrides, content)
         self.chosen = planning.choose(self._cells, only)
         self.notes = planning.notes(self.chosen)
+        self.warnings = list(
+            dict.fromkeys(text for cell in self.chosen for _, text in cell.plan.spec.warnings)
+        )
         self.due = [cell for cell in self.chosen if standing(cell) != "finished"]
 
     @contextmanager

@@ -49,7 +49,7 @@ PRESETS: dict[str, Tree] = {
                 "shield": 0.01,
                 "margin": 0.5,
                 "shift": 0.06,
-                "flip": None,
+                "flip": None,  # planning keeps this only for data that is known to allow it
             },
             "synthetic": {"use": "replay", "weight": 0.7},
             "exchange": {"mixing": "degree-sum", "gain": 1.4, "momentum": 0.6, "repair": True, "catch_up": 5},

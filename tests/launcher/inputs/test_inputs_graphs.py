@@ -201,3 +201,15 @@ def test_any_text_is_a_graph_or_an_input_error(read, pieces):
     except InputError:
         return
     assert all(0 <= a < b < graph.nodes for a, b in graph.edges)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [("a b c", ("a", "b", "c")), ("a b b", None), ("a A b", None), ("a ; b", None), ("a b", None)],
+)
+def test_gml_may_repeat_an_edge_and_its_labels_count_only_if_they_tell_nodes_apart(read, labels, names):
+    fields = [f'label "{label}"' for label in labels.split()] + [""]
+    nodes = "".join(f"node [ id {node} {fields[node]} ]\n" for node in range(3))
+    edges = "".join(f"edge [ source {a} target {b} ]\n" for a, b in [(0, 1), (1, 2), (0, 1), (1, 0)])
+    graph = read(f"graph [\n{nodes}{edges}]")
+    assert (graph.edges, graph.names) == (((0, 1), (1, 2)), names)
