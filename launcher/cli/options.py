@@ -45,7 +45,7 @@ _OPTIONS = [
     click.option(
         "--model",
         metavar="NAME",
-        help=f"{', '.join(MODELS)}, or FILE.py:FUNCTION.  [default: lenet]",
+        help=f"{', '.join(MODELS)}, FILE.py:FUNCTION, or OWNER/NAME on Hugging Face.  [default: lenet]",
     ),
     click.option(
         "--pretrained",

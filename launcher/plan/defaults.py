@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.plan import request
+from launcher.plan.encoders import encoder_defaults
 from launcher.plan.questions import Questions
 from protocol.config.plugin import ROLE_KEYS, plugin_of
 from protocol.config.presets import PRESETS, TASK_PRESETS, Tree, overlay
@@ -28,6 +29,7 @@ def with_defaults(asked: Tree, questions: Questions) -> Tree:
         layers += _layers_of(role, name, questions)
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
     defaults = reduce(request.stack, [*layers, of_the_data])
+    defaults = overlay(defaults, encoder_defaults(request.stack(defaults, asked) | own))
     return _following(request.stack(defaults, asked) | own, asked, defaults)
 
 
@@ -86,7 +88,8 @@ def _continued(asked: Tree) -> Tree:
                 f"--from {path}: its {role} is Python code; "
                 f"read it, and name it as --{role} FILE.py:{plugin.function}"
             )
-    taken = {"task": spec.task, "model": before["model"] | {"pretrained": None}, "data": before["data"]}
+    model = before["model"] | ({} if spec.model.features else {"pretrained": None})
+    taken = {"task": spec.task, "model": model, "data": before["data"]}
     if asked.get("task", spec.task) == spec.task:
         taken["task_settings"] = spec.task_settings
     if request.value_at(asked, "data.source") or request.value_at(asked, "data.folders"):

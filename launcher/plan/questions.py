@@ -53,7 +53,9 @@ class Questions:
         return Kind(**self._answers[source])
 
     def survey(self, settings: Settings) -> Survey:
-        reading = {key: getattr(settings, key) for key in ("task", "task_settings", "data", "model")}
+        reading = {
+            key: getattr(settings, key) for key in ("task", "task_settings", "data", "model", "cuda_graphs")
+        }
         probe = RunSpec(**reading, id="probe", topology="none", nodes=1, edges=())
         if (key := json.dumps(probe.model_dump())) not in self._answers:
             with tempfile.TemporaryDirectory() as folder:

@@ -55,7 +55,7 @@ def _open_shards(spec: RunSpec, run: RunFolder, nodes: list[int], given: Path | 
 
 def _import_for_all(spec: RunSpec) -> None:
     """What each peer would otherwise import for itself, at a second and 100 MB apiece."""
-    if spec.model.name in TORCHVISION_NAMES:
+    if spec.model.name in TORCHVISION_NAMES and not spec.model.features:
         importlib.import_module("torchvision.models")
     if spec.train.optimizer != "sgd" or spec.train.momentum or "method" in spec.plugins:
         importlib.import_module("torch._dynamo")  # any `torch.optim` optimizer loads it

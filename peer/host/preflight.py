@@ -64,7 +64,7 @@ def _initialize(spec: RunSpec, task: Task, module: nn.Module) -> None:
     if spec.from_run:
         take_model(spec, task.schema, module)
         return
-    if spec.model.pretrained:
+    if spec.model.pretrained and not spec.model.has_encoder:
         load_pretrained(module, spec.model.name, spec.model.pretrained)
     if spec.model.freeze:  # a lone linear layer needs no random start, and would keep its noise for long
         for parameter in models.head(module).parameters():

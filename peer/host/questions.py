@@ -10,6 +10,7 @@ from peer.methods.method import Method
 from peer.plugins import load_class
 from peer.tasks.registry import BUILT_IN
 from peer.tasks.task import Task
+from protocol.config.settings import ModelSettings
 from protocol.config.strict import Strict
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
@@ -40,6 +41,8 @@ def describe(role: str, name: str) -> dict[str, Any]:
 def survey(run: RunFolder) -> dict[str, Any]:
     """How many training samples the data has, and the names of its groups."""
     spec = run.read_spec()
+    if spec.model.has_encoder:  # which counting does not need
+        spec = spec.model_copy(update={"model": ModelSettings()})
     data, _ = for_tuning(read_all(spec, run), spec.data.validation)
     groups = None if data.groups is None else group_names(np.asarray(data.groups))
     return {"samples": len(data.train), "groups": groups}

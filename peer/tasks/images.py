@@ -57,6 +57,8 @@ class Jitter(Augmentation):
 
 
 class Images(Task):
+    mixed_side: int | None = None  # the most that is kept of pictures of several sizes, if not the usual
+
     def load(self, source: str) -> Dataset:
         from peer.data.images import load
 
@@ -82,6 +84,7 @@ class Images(Task):
 
         data = self.run.data
         form = {"size": data.size, "channels": data.channels, "value_range": data.range}
+        form |= {"mixed_side": self.mixed_side} if self.mixed_side else {}
         return {
             "cache": cache_folder(),
             "classes": data.classes,

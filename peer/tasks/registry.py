@@ -5,17 +5,21 @@ from torch import nn
 from peer.learning import models
 from peer.plugins import blamed_on, call_function, load_class
 from peer.tasks.arrays import Arrays
+from peer.tasks.frozen import Frozen
 from peer.tasks.images import Images
 from peer.tasks.tables import Tables
 from peer.tasks.task import Task
+from peer.tasks.text import Text
 from protocol.config.plugin import plugin_of
 from protocol.config.settings import Settings
 from protocol.config.sizes import Schema
 
-BUILT_IN: dict[str, type[Task]] = {"images": Images, "tables": Tables, "arrays": Arrays}
+BUILT_IN: dict[str, type[Task]] = {"images": Images, "tables": Tables, "arrays": Arrays, "text": Text}
 
 
 def make_task(settings: Settings, schema: Schema | None = None) -> Task:
+    if settings.model.features:
+        return Frozen(settings, schema)
     if not plugin_of(settings.task):
         return BUILT_IN[settings.task](settings, schema)
     kind = load_class(settings.task, Task)
@@ -25,6 +29,10 @@ def make_task(settings: Settings, schema: Schema | None = None) -> Task:
 
 def build_model(task: Task) -> nn.Module:
     """A new model for the task, initialized from torch's global generator."""
+    return task.model() if task.run.model.has_encoder else named_model(task)
+
+
+def named_model(task: Task) -> nn.Module:
     name, schema = task.run.model.name, task.schema
     if plugin_of(name):
         module = call_function(name, schema.shape, schema.outputs)

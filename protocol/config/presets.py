@@ -76,4 +76,9 @@ TASK_PRESETS: dict[str, Tree] = {
     "images": {},
     "tables": overlay(_NOT_PICTURES, {"model": {"name": "mlp"}}),
     "arrays": _NOT_PICTURES,
+    "text": overlay(_NOT_PICTURES, {"model": {"name": "sentence-transformers/all-MiniLM-L6-v2"}}),
 }
+
+# What a pretrained encoder changes: frozen, with its vectors computed once; or with LoRA's small matrices.
+FROZEN: Tree = {"model": {"freeze": True, "features": True}, "train": {"centre": False}}
+LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre": False}, "cuda_graphs": False}

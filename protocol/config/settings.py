@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from protocol.config.names import is_hub_model
 from protocol.config.plugin import Plugin, plugin_of
 from protocol.config.strict import Strict
 
@@ -43,7 +44,16 @@ class ModelSettings(Strict):
     name: str = "lenet"
     pretrained: str | None = None
     freeze: bool = False
+    features: bool = False  # with `freeze`: samples become the backbone's vectors once, where they are read
+    lora: int = Field(default=0, ge=0, le=256)  # the rank of what is trained inside a Hugging Face model
+    max_tokens: int | None = Field(default=None, ge=4, le=32_768)  # None: 256, or the encoder's limit
+    resolution: int | None = Field(default=None, ge=8, le=1024)  # None: the encoder's own
     wire: Literal["float32", "float16"] = "float32"
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether samples go through a pretrained network that neither travels nor is stored with the run."""
+        return self.features or bool(self.lora)
 
 
 class TrainSettings(Strict):
@@ -155,6 +165,27 @@ class Settings(Strict):
             raise ValueError("synthetic.source=real shares raw samples, so it does not go with data.folders")
         if self.data.test and not self.data.folders:
             raise ValueError("data.test goes with data.folders")
+        return self
+
+    @model_validator(mode="after")
+    def _encoder_fits(self) -> Self:
+        model, hub = self.model, is_hub_model(self.model.name)
+        if self.task == "text" and not hub:
+            raise ValueError(f"text needs a Hugging Face model, as OWNER/NAME or a folder, not {model.name}")
+        if (hub or model.has_encoder) and self.task not in ("text", "images"):
+            raise ValueError(f"an encoder such as {model.name} reads text (--text COLUMN) or pictures only")
+        if model.lora and (not hub or model.freeze or model.features or self.cuda_graphs):
+            raise ValueError(
+                "model.lora needs a Hugging Face model, and neither model.freeze nor cuda_graphs"
+            )
+        if hub and not model.lora and not (model.freeze and model.features):
+            raise ValueError(f"{model.name} is either frozen, or trained with --set model.lora=RANK")
+        if model.features and not (model.freeze and (hub or model.pretrained)):
+            raise ValueError("model.features needs --pretrained and model.freeze")
+        if model.max_tokens and self.task != "text":
+            raise ValueError("model.max_tokens goes with text")
+        if model.resolution and not (self.task == "images" and model.has_encoder):
+            raise ValueError("model.resolution goes with a frozen or LoRA encoder of pictures; see data.size")
         return self
 
     @property

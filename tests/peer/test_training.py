@@ -238,7 +238,8 @@ FINE_TUNING = [
 
 def test_fine_tuning_a_frozen_backbone_sends_only_the_head_and_exports(tmp_path, imagenet):
     options = ["--classes", "0,1", "--partition", "iid", "--epochs", 3, "--set", "data.size=32"]
-    summary = start(out := tmp_path / "run", *FINE_TUNING, *options, "--set", "model.freeze=true")
+    options += ["--set", "model.freeze=true", "--set", "model.features=false"]
+    summary = start(out := tmp_path / "run", *FINE_TUNING, *options)
     assert summary["accuracy"]["mean"] > 90
     assert summary["bytes"] < 200_000
     for name in ("layer4.1.conv2.weight", "bn1.running_mean"):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from protocol.errors import InputError
 
 MIN_SIDE, MAX_SIDE = 8, 512
+MIXED_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Form:
     size: int | None = None
     channels: int | None = None
     value_range: tuple[float, float] | None = None  # black and white, for values that are not uint8
+    mixed_side: int = MIXED_SIDE  # the most that is kept of pictures of several sizes, or of large ones
 
     def __post_init__(self) -> None:
         if self.size is not None and not MIN_SIDE <= self.size <= MAX_SIDE:

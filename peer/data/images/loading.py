@@ -11,7 +11,7 @@ from peer.data.images import classes as class_rules
 from peer.data.images import folders
 from peer.data.images.assemble import Reading
 from peer.data.images.classes import coverage_warnings, warned
-from peer.data.images.form import Form
+from peer.data.images.form import MIXED_SIDE, Form
 from peer.data.images.preprocessing import Preprocessing, decide, decide_as_released, is_released
 from peer.data.images.sources import Source, naming
 from peer.data.labels import choose, hold_out, positions, relabel, shown, union
@@ -27,6 +27,7 @@ def load(
     size: int | None = None,
     channels: int | None = None,
     value_range: tuple[float, float] | None = None,
+    mixed_side: int = MIXED_SIDE,
     label: str | None = None,
     preprocessing: Mapping[str, Any] | None = None,
 ) -> Dataset:
@@ -34,7 +35,7 @@ def load(
 
     `preprocessing`, from an earlier `Dataset`, takes the place of `size`, `channels` and `value_range`.
     """
-    form, classes = Form(size, channels, value_range), list(map(str, classes))
+    form, classes = Form(size, channels, value_range, mixed_side), list(map(str, classes))
     found = Source(source, cache, Reading(label, released=is_released(preprocessing)))
     (data,) = _decoded([found], [], form, classes, preprocessing, whole=True)
     if classes:
@@ -62,6 +63,7 @@ def load_each(
     size: int | None = None,
     channels: int | None = None,
     value_range: tuple[float, float] | None = None,
+    mixed_side: int = MIXED_SIDE,
     label: str | None = None,
     preprocessing: Mapping[str, Any] | None = None,
     test: str | None = None,
@@ -74,7 +76,7 @@ def load_each(
     it is not split). `whole` says that these are all the sources of the run. If they are not, calls
     agree only if given `classes`, `size` and `channels`, and a source may hold no other class.
     """
-    form, classes = Form(size, channels, value_range), list(map(str, classes))
+    form, classes = Form(size, channels, value_range, mixed_side), list(map(str, classes))
     reading = Reading(label, tuple(name.strip() for name in classes), is_released(preprocessing))
     found = _surveyed([*sources, *([test] if test else [])], cache, reading)
     sets = _decoded(found[: len(sources)], found[len(sources) :], form, classes, preprocessing, whole)

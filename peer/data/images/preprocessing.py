@@ -17,8 +17,7 @@ from protocol.record import migration
 
 VERSION = 2
 RELEASED = migration.PREPROCESSING_1
-MIXED_SIDE = 64  # for pictures of several sizes, or larger than KEPT_SIDE
-KEPT_SIDE = 256
+KEPT_SIDE = 256  # pictures of one size keep it, up to this
 
 
 @dataclass(frozen=True)
@@ -167,7 +166,7 @@ def _shape(splits: Sequence[Measures], form: Form) -> Shape:
             raise InputError(
                 f"images of {height}x{width} are outside {MIN_SIDE} to {MAX_SIDE}; set data.size"
             )
-    side = max(MIN_SIDE, min(longest, MIXED_SIDE))
+    side = max(MIN_SIDE, min(longest, form.mixed_side, MAX_SIDE))
     return channels, side, side
 
 

@@ -1,0 +1,158 @@
+"""The pretrained network that a run names, and how samples are brought to it.
+
+A backbone reads only its files' settings until it is asked for `module`, so a run whose vectors are in the
+cache loads no network.
+"""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from peer.data.records import check_bytes
+from peer.learning import hub, models, pretrained
+from peer.learning.encoders import NO_TOKEN, HubFeatures, PictureEncoder, TextEncoder, without_head
+from peer.tasks.task import Task
+from protocol.config.settings import ModelSettings
+from protocol.errors import InputError
+
+DEFAULT_TOKENS = 256
+TEXTS_AT_ONCE = 1024
+IMAGENET = {"side": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+IMAGENET_CLASSES = 1000
+AS_STORED = {"side": 0, "mean": [0.5], "std": [0.5]}
+
+
+class Backbone:
+    """`record` is JSON of all that decides the vectors. A run stores it, and refuses any other."""
+
+    record: dict[str, Any]
+
+    def module(self, reader: Task) -> nn.Module:
+        """The encoder, which takes `inputs`."""
+        raise NotImplementedError
+
+    def rows(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Samples as an array of numbers, and for each whether it had to be cut."""
+        return samples, np.zeros(len(samples), bool)
+
+    def inputs(self, rows: Tensor, reader: Task) -> Tensor:
+        return reader.inputs(rows)
+
+
+class HubBackbone(Backbone):
+    def __init__(self, settings: ModelSettings, revision: str | None) -> None:
+        hub.require_libraries()
+        self.folder = hub.locate(settings.name, revision)
+        self.revision = revision or (None if Path(settings.name).is_dir() else self.folder.name)
+        self.record = {"digest": hub.digest_of(hub.files_of(self.folder))}
+
+
+class HubText(HubBackbone):
+    def __init__(self, settings: ModelSettings, revision: str | None) -> None:
+        super().__init__(settings, revision)
+        if not any(file.name.startswith(("tokenizer", "vocab")) for file in self.folder.iterdir()):
+            raise InputError(f"--model {settings.name} has no tokenizer, so it cannot read text")
+        config, tokenizer, pooling = (
+            hub.settings_in(self.folder / file)
+            for file in ("config.json", "tokenizer_config.json", "1_Pooling/config.json")
+        )
+        config |= config.get("text_config") or {}
+        limits = [config.get("max_position_embeddings"), config.get("n_positions")]
+        most = min(filter(None, [*limits, tokenizer.get("model_max_length")]), default=2**31)
+        if (settings.max_tokens or 0) > most:
+            raise InputError(f"model.max_tokens is {settings.max_tokens}, but {settings.name} reads {most}")
+        modes = {"pooling_mode_cls_token": "first", "pooling_mode_lasttoken": "last"}
+        named = {"cls": "first", "lasttoken": "last"}.get(str(pooling.get("pooling_mode")), "mean")
+        self.record |= {
+            "max_tokens": settings.max_tokens or int(min(most, DEFAULT_TOKENS)),
+            "pooling": next((mode for key, mode in modes.items() if pooling.get(key)), named),
+        }
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = hub.load_tokenizer(self.folder)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.record["max_tokens"])
+        return tokenizer
+
+    def module(self, reader: Task) -> nn.Module:
+        return TextEncoder(hub.load_network(self.folder, "text_model")[0], self.record["pooling"])
+
+    def rows(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return tokenized(self.tokenizer, samples)
+
+    def inputs(self, rows: Tensor, reader: Task) -> Tensor:
+        return rows
+
+
+def tokenized(tokenizer: Any, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of token ids for each text, as wide as the longest, and whether the text was cut."""
+    ids, cut = [], []
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        for encoding in tokenizer.encode_batch_fast(texts[start : start + TEXTS_AT_ONCE].tolist()):
+            ids.append(np.array(encoding.ids or [0], np.int32))  # a network needs one token at least
+            cut.append(bool(encoding.overflowing))
+    width = max(map(len, ids), default=1)
+    check_bytes(4 * len(ids) * width)
+    rows = np.full((len(ids), width), NO_TOKEN, np.int32)
+    for row, own in zip(rows, ids, strict=True):
+        row[: len(own)] = own
+    return rows, np.array(cut, bool)
+
+
+class HubPictures(HubBackbone):
+    def __init__(self, settings: ModelSettings, revision: str | None) -> None:
+        super().__init__(settings, revision)
+        if not (given := hub.settings_in(self.folder / "preprocessor_config.json")):
+            raise InputError(
+                f"--model {settings.name} has no preprocessor_config.json, so it cannot read pictures; "
+                "for text, name its column with --text"
+            )
+        size = (given.get("do_center_crop", True) and given.get("crop_size")) or given.get("size")
+        if isinstance(size, dict):
+            size = size.get("height") or size.get("shortest_edge")
+        if not isinstance(side := settings.resolution or size, int):
+            raise InputError(f"--model {settings.name} names no size of its pictures; set model.resolution")
+        channels = hub.settings_in(self.folder / "config.json").get("num_channels", 3)
+        self.record["side"] = side
+        for name, plain, usual in (("mean", 0, 0.5), ("std", 1, 0.5)):
+            value = given.get(f"image_{name}", usual) if given.get("do_normalize", True) else plain
+            self.record[name] = np.broadcast_to(value, channels).astype(float).tolist()
+
+    def module(self, reader: Task) -> nn.Module:
+        network = HubFeatures(*hub.load_network(self.folder, "vision_model"))
+        return PictureEncoder(network, self.record["side"], self.record["mean"], self.record["std"])
+
+
+class OwnPictures(Backbone):
+    """A built-in model or a user's, with `--pretrained` weights."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        assert settings.pretrained
+        self._settings, self.file = settings, pretrained.locate(settings.name, settings.pretrained)
+        bias = (
+            tensor for key, tensor in pretrained.read_weights(self.file).items() if key.endswith("fc.bias")
+        )
+        of_imagenet = settings.name in models.TORCHVISION_NAMES and IMAGENET_CLASSES in map(len, bias)
+        self.record = {"digest": hub.digest_of([self.file]), **(IMAGENET if of_imagenet else AS_STORED)}
+        self.record["side"] = settings.resolution or self.record["side"]
+
+    def module(self, reader: Task) -> nn.Module:
+        from peer.tasks.registry import named_model
+
+        side, schema = self.record["side"], reader.schema
+        shape = (
+            max(schema.shape[0], len(self.record["mean"])),
+            *((side, side) if side else schema.shape[1:]),
+        )
+        model = named_model(type(reader)(reader.run, schema.model_copy(update={"shape": shape})))
+        pretrained.load_pretrained(model, self._settings.name, str(self.file))
+        network = without_head(model).to(memory_format=models.layout_of(self._settings.name))
+        return (
+            PictureEncoder(network, side, self.record["mean"], self.record["std"])
+            .eval()
+            .requires_grad_(False)
+        )

@@ -1,0 +1,178 @@
+"""Texts or pictures under a frozen encoder. Where the data is read, each sample becomes a vector.
+
+Peers see only the vectors, and their model is one linear layer. The stored preprocessing holds the `reader`'s
+own schema, the backbone's record as `encoder`, and the `mean` and `std` that scale the vectors.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from peer.api import Dataset, InputError, Samples, Task
+from peer.data.arrays import with_scaling
+from peer.data.records import check_bytes
+from peer.learning import features, hub
+from peer.tasks.backbones import Backbone, HubBackbone, HubPictures, HubText, OwnPictures
+from peer.tasks.images import Images
+from peer.tasks.text import Text
+from protocol.config.names import is_hub_model
+from protocol.config.settings import Settings
+from protocol.config.sizes import Schema
+
+# The typical length of the head's input, so that one learning rate suits encoders of any width.
+LENGTH_FOR_CLASSES, LENGTH_FOR_NUMBERS = 20, 2
+EVALUATION_BATCH = 1024
+
+
+class Frozen(Task):
+    def __init__(self, run: Settings, schema: Schema | None = None) -> None:
+        super().__init__(run, schema)
+        self._stored = self.preprocessing or {}
+        kind = Text if run.task == "text" else Images
+        self.reader: Task = kind(run, Schema.checked(self._stored["reader"]) if self._stored else None)
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        settings, revision = self.run.model, self._stored.get("revision")
+        found: Backbone
+        if is_hub_model(settings.name):
+            found = (HubText if isinstance(self.reader, Text) else HubPictures)(settings, revision)
+        else:
+            found = OwnPictures(settings)
+        if self._stored and found.record != self._stored["encoder"]:
+            raise InputError(
+                f"{settings.pretrained or settings.name} is not the encoder that the run began with, or is "
+                "set otherwise; restore it, or start a new run"
+            )
+        return found
+
+    # Reading.
+
+    def load_all(self, source: str) -> Dataset:
+        return self._encoded([self._sized_reader().load_all(source)])[0]
+
+    def load_each(self, sources: Sequence[str], whole: bool) -> list[Dataset]:
+        return self._encoded(self._sized_reader().load_each(sources, whole))
+
+    def blank(self) -> Dataset:
+        return self._encoded([self._sized_reader().blank()])[0]
+
+    def _sized_reader(self) -> Task:
+        """Large pictures keep as much detail as the encoder can use."""
+        if side := self.backbone.record.get("side"):
+            assert isinstance(self.reader, Images)
+            self.reader.mixed_side = side
+        return self.reader
+
+    def read_inputs(
+        self, paths: Sequence[Path], warn: Callable[[str, str], object]
+    ) -> tuple[list[str], np.ndarray]:
+        names, samples = self.reader.read_inputs(paths, warn)
+        stored, cut = self._stored_form(samples, self._encoding(self.reader))
+        for kind, text in self._cut_warnings(cut, "texts"):
+            warn(kind, text)
+        return names, stored
+
+    def _encoded(self, sites: Sequence[Dataset]) -> list[Dataset]:
+        reader = type(self.reader)(self.run, sites[0].schema)
+        encoding, encoded = self._encoding(reader), []
+        terms = (self.run.task, self.backbone.record, _code_of(self.run))
+        for data in sites:
+            warnings, splits = list(data.warnings), []
+            for name, split in (("training texts", data.train), ("test texts", data.test)):
+                stored, cut = self._stored_form(
+                    split.inputs, lambda samples: features.cached(terms, samples, lambda: encoding(samples))
+                )
+                splits.append(Samples(stored, split.labels))
+                warnings += self._cut_warnings(cut, name)
+            encoded.append(replace(data, train=splits[0], test=splits[1], warnings=tuple(warnings)))
+        record = self._stored or self._record(reader.schema, encoded)
+        return [replace(data, preprocessing=record) for data in encoded]
+
+    def _stored_form(
+        self, samples: np.ndarray, encoding: Callable[[np.ndarray], features.Arrays]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What peers hold of these samples, and which were cut."""
+        found = encoding(samples)
+        return found["vectors"], found["cut"]
+
+    def vectors_in(self, stored: np.ndarray) -> np.ndarray:
+        return stored
+
+    def _encoding(self, reader: Task) -> Callable[[np.ndarray], features.Arrays]:
+        """From samples to their `vectors`, and which were `cut`. The network is loaded when first needed."""
+        backbone, name = self.backbone, self.run.model.name
+
+        @cache
+        def loaded() -> tuple[nn.Module, str]:
+            device = "cuda" if self.run.device != "cpu" and torch.cuda.is_available() else "cpu"
+            return backbone.module(reader).to(device), device
+
+        def vectors(rows: np.ndarray) -> np.ndarray:
+            module, device = loaded()
+            with hub.blamed(f"{name} cannot encode these samples"):
+                return features.encode(lambda batch: module(backbone.inputs(batch, reader)), rows, device)
+
+        def encoding(samples: np.ndarray) -> features.Arrays:
+            rows, cut = backbone.rows(samples)
+            none = vectors(np.zeros((1, *rows.shape[1:]), rows.dtype))[:0]
+            check_bytes(len(rows) * none.itemsize * none.shape[1])
+            if not np.isfinite(found := vectors(rows) if len(rows) else none).all():
+                raise InputError(f"{name} gives NaN or infinity for some samples")
+            return {"vectors": found, "cut": cut}
+
+        return encoding
+
+    def _cut_warnings(self, cut: np.ndarray, things: str) -> list[tuple[str, str]]:
+        if not cut.any():
+            return []
+        text = (
+            f"{cut.sum():,} of {len(cut):,} {things} are cut to their first "
+            f"{self.backbone.record['max_tokens']} tokens (model.max_tokens)"
+        )
+        return [("truncated", text)]
+
+    def _record(self, read: Schema, sites: Sequence[Dataset]) -> dict[str, Any]:
+        """Without samples, as when members bring their own, vectors are scaled but not centred."""
+        vectors = [
+            Dataset(Samples(self.vectors_in(d.train.inputs), d.train.labels), classes=("",)) for d in sites
+        ]
+        width = vectors[0].shape[0]
+        mean, std = np.zeros(width), np.ones(width)
+        if any(len(data.train) for data in vectors):
+            found = with_scaling(vectors, None)[0].preprocessing
+            # Only coordinates that vary more than most are evened out. Those that hardly vary are noise.
+            mean, std = np.array(found["mean"]), np.maximum(found["std"], np.median(found["std"]))
+            std *= np.linalg.norm(found["std"] / std)
+        return {
+            "reader": read.model_dump(mode="json"),
+            "encoder": self.backbone.record,
+            "revision": self.backbone.revision if isinstance(self.backbone, HubBackbone) else None,
+            "mean": mean.tolist(),
+            "std": (std / (LENGTH_FOR_CLASSES if read.classes else LENGTH_FOR_NUMBERS)).tolist(),
+            **{key: read.preprocessing.get(key) for key in ("label_mean", "label_std")},
+        }
+
+    # The model.
+
+    def model(self) -> nn.Module:
+        return nn.Linear(len(self._stored["mean"]), self.schema.outputs)
+
+    def inputs(self, stored: Tensor) -> Tensor:
+        return (stored - self.constant("mean", stored)) / self.constant("std", stored)
+
+    def evaluation_batch(self, device: str) -> int:
+        return EVALUATION_BATCH
+
+
+def _code_of(run: Settings) -> object:
+    """Beside the weights, what decides a network that is not the hub's."""
+    if plugin := run.plugins.get("model"):
+        return plugin.function, hub.digest_of([Path(plugin.file).expanduser()])
+    return None if is_hub_model(run.model.name) else run.model.name
