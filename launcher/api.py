@@ -1,7 +1,7 @@
 """Runs and sweeps from Python. Each call waits for their end; see docs/python.md."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from launcher.cli.progress import Progress, Snapshot, in_notebook
 from launcher.plan import request
 from launcher.plan.planning import plan
+from launcher.runs import trained
 from launcher.runs.reading import Run
 from launcher.runs.supervisor import Job
 
@@ -119,6 +120,39 @@ def curves(*runs: Path | str | Result | list[Result]) -> list[dict[str, Any]]:
             [Path(run) for given in runs for run in (given if isinstance(given, list) else [given])]
         )
     )
+
+
+def export(
+    run: Path | str | Result,
+    out: Path | str | None = None,
+    *,
+    peer: int | str | None = None,
+    model: Path | str | None = None,
+    task: Path | str | None = None,
+) -> Path:
+    """Write a model that plain PyTorch loads, as `launcher export` does. Returns its folder."""
+    folder = Path(out) if out else Path(run, "export")
+    trained.export(Path(run), folder, peer, {"model": model, "task": task})
+    return folder
+
+
+def predict(
+    source: Path | str | Result,
+    inputs: Path | str | Sequence[Path | str],
+    *,
+    out: Path | str | None = None,
+    peer: int | str | None = None,
+    model: Path | str | None = None,
+    task: Path | str | None = None,
+) -> list[dict[str, Any]]:
+    """What a run or an export predicts for files and folders, as records that `pandas.DataFrame` takes."""
+    paths = [Path(inputs)] if isinstance(inputs, Path | str) else list(map(Path, inputs))
+    found = trained.predict(
+        Path(source), paths, Path(out) if out else None, peer, {"model": model, "task": task}
+    )
+    for text in found.warnings:
+        warnings.warn(text, RunWarning, stacklevel=2)
+    return [dict(zip(trained.COLUMNS, row, strict=True)) for row in found.rows]
 
 
 def _wait(job: Job, progress: ProgressOption) -> Result:

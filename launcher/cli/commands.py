@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from launcher.cli.options import planned, run_options
+from launcher.cli.trained import export, predict
 from launcher.deploy.commands import COMMANDS as DEPLOYMENT_COMMANDS
 from launcher.inputs.trace_command import trace
 from launcher.report.command import report
@@ -174,27 +175,8 @@ def stop(path: Path) -> None:
         click.echo(f"go on with: launcher resume {path}")
 
 
-@main.command()
-@run_argument
-@click.option("--peer", metavar="ID|NAME", help="Whose model.  [default: the first that finished]")
-@click.option("--out", type=click.Path(path_type=Path), help="A new folder.  [default: RUN/export]")
-def export(path: Path, peer: str | None, out: Path | None) -> None:
-    """Write a model that plain PyTorch loads, with its class names and preprocessing."""
-    from launcher.runs import children, logs
-    from launcher.runs.reading import Run
-
-    run = Run(path)
-    finished = [node for node, history in run.histories.items() if history.phase == "finished"]
-    if peer is None and not finished:
-        raise InputError(f"no peer of {path} has finished; resume it, or name one with --peer")
-    node = finished[0] if peer is None else logs.member(run.spec, peer)
-    weights, out = run.folder.peer(node).model, out or path / "export"
-    if not weights.exists():
-        raise InputError(f"peer {run.spec.name(node)} has saved no model")
-    children.call("export", path, "--peers", node, "--out", out)
-    click.echo(f"wrote the model of peer {run.spec.name(node)} to {out}")
-
-
+main.add_command(export)
+main.add_command(predict)
 main.add_command(report)
 main.add_command(sweep)
 main.add_command(trace)

@@ -45,15 +45,16 @@ def print_tables(tables: Sequence[Table], settings: str, remarks: Sequence[str])
         print(f"note: {printable(remark)}", file=sys.stderr)
 
 
-def as_csv(rows: Sequence[Sequence[Value]]) -> str:
+def as_csv(rows: Sequence[Sequence[Value]], digits: int | None = 6) -> str:
+    """Numbers are rounded to `digits` decimals, unless that is None."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([_cell(value, digits) for value in row] for row in rows)
     return text.getvalue()
 
 
-def _cell(value: Value) -> Value:
+def _cell(value: Value, digits: int | None) -> Value:
     if not isinstance(value, str):
-        return value and round(value, 6)
+        return round(value, digits) if value and digits else value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 

@@ -5,6 +5,7 @@ In a run folder:
   check     read the data, try the model, and write the initial one
   survey    print what planning needs to know of the data
   export    write one peer's model for plain PyTorch
+  predict   print one peer's predictions for some files; the folder may also be an export
 In a bundle, which `launcher compose`, `slurm` or `hosts` wrote:
   prepare   once, where the run is planned: deal the shards, and write the initial model
   keys      make the key pairs of some members
@@ -43,12 +44,14 @@ def _parse_arguments() -> argparse.Namespace:
         prog="python -m peer.host", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "step", choices=["start", "check", "survey", "export", *BUNDLE_STEPS, "describe", "identify"]
+        "step",
+        choices=["start", "check", "survey", "export", "predict", *BUNDLE_STEPS, "describe", "identify"],
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peers", type=_ids, help="the members, as in 0,3,4 (default: all)")
     parser.add_argument("--resume", action="store_true", help="start: from the latest common checkpoint")
     parser.add_argument("--out", type=Path, help="export: where to")
+    parser.add_argument("--inputs", type=Path, help="predict: a JSON file that lists the files and folders")
     parser.add_argument("--role", choices=["method", "task"], help="describe: which of the two it is")
     parser.add_argument("--local", type=json.loads, default={}, help="this machine's own settings, as JSON")
     parser.add_argument("--apart", action="store_true", help="prepare: the members read their own folders")
@@ -80,9 +83,13 @@ def _do(arguments: argparse.Namespace) -> int:
 
             print(json.dumps(identify(run.path)))
         case "export":
-            from peer.tasks.export import export
+            from peer.host import trained
 
-            export(run, arguments.peers[0], arguments.out)
+            trained.export(arguments)
+        case "predict":
+            from peer.host import trained
+
+            print("\n" + json.dumps(trained.predict(arguments)))
         case _:
             from peer.host import bundled
 

@@ -15,8 +15,8 @@ from torch import nn
 from peer.data.labels import positions
 from peer.data.merging import with_classes
 from peer.data.records import Dataset, Samples
-from peer.learning.pretrained import check_fit, read_weights
-from peer.runtime.formats import as_set, read_set, set_files, stored_schema, write_set
+from peer.learning.pretrained import load_fitting, read_weights
+from peer.runtime.formats import as_set, read_set, run_schema, set_files, stored_schema, write_set
 from peer.tasks.registry import build_model, make_task
 from protocol.config.sizes import Schema
 from protocol.config.spec import RunSpec
@@ -44,11 +44,7 @@ class Earlier:
         if not saved:
             raise InputError(f"--from {path}: no peer of that run has finished; resume it first")
         self.model = self.run.peer(saved[0]).model
-        ready = self.histories[saved[0]].last(e.Ready)
-        assert ready is not None
-        self.schema = stored_schema(self.run) or Schema(
-            shape=tuple(ready.shape), classes=tuple(ready.classes)
-        )
+        self.schema = run_schema(self.run, saved[0])
 
     def legacies(self) -> Iterator[Legacy]:
         for held, samples, _ in map(read_set, set_files(self.run.inherited)):
@@ -156,5 +152,4 @@ def take_model(spec: RunSpec, schema: Schema, module: nn.Module) -> None:
                 if before.shape == (len(old), *rows.shape[1:]):
                     rows[places[places >= 0]] = before[places >= 0]
                     given[name] = rows.movedim(0, axis)
-    check_fit(state, given, f"--from {spec.from_run}: its model is not this run's {spec.model.name}")
-    module.load_state_dict(given)
+    load_fitting(module, given, f"--from {spec.from_run}: its model is not this run's {spec.model.name}")

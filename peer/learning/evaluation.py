@@ -1,6 +1,7 @@
 """How good a model is, and where it lies."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,37 @@ from torch import Tensor, nn
 from peer.data.records import Samples
 from peer.learning.flat import FlatModel
 from peer.learning.models import main_output
+from peer.learning.state import buffers_kept
 from peer.tasks.task import Task
 
 SKETCH_LENGTH = 256
 
 
+def in_batches(
+    function: Callable[[Tensor], Tensor],
+    module: nn.Module,
+    task: Task,
+    inputs: np.ndarray,
+    device: str = "cpu",
+) -> Tensor:
+    """What a function that runs `module` gives for stored inputs, on the CPU. The module learns nothing."""
+    results = []
+    with buffers_kept(module), torch.no_grad():
+        for batch in torch.from_numpy(inputs).split(task.evaluation_batch(device)):
+            # A lone sample is taken twice, since a model's `squeeze()` would drop a batch of one.
+            filled = torch.cat([batch, batch]) if len(batch) == 1 else batch
+            results.append(function(filled.to(device))[: len(batch)])
+    return torch.cat(results).cpu()
+
+
 def outputs_of(module: nn.Module, task: Task, inputs: np.ndarray, device: str) -> Tensor:
-    """What a module in evaluation mode gives for stored inputs, on the CPU."""
-    with torch.inference_mode():
-        batches = torch.from_numpy(inputs).split(task.evaluation_batch(device))
-        return torch.cat([main_output(module(task.inputs(batch.to(device)))) for batch in batches]).cpu()
+    """What a module in evaluation mode gives for stored inputs."""
+    return in_batches(lambda batch: main_output(module(task.inputs(batch))), module, task, inputs, device)
+
+
+def predictions_of(module: nn.Module, task: Task, inputs: np.ndarray) -> Tensor:
+    """The logits, or the numbers in the labels' units."""
+    return task.predictions(outputs_of(module, task, inputs, "cpu"))
 
 
 def evaluate(model: FlatModel, task: Task, samples: Samples) -> dict[str, Any]:

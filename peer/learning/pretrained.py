@@ -35,6 +35,17 @@ def load_pretrained(model: nn.Module, name: str, source: str) -> None:
     model.load_state_dict(given, strict=False)
 
 
+def load_fitting(model: nn.Module, given: Mapping[str, torch.Tensor], problem: str) -> None:
+    """Load a whole state dict. A buffer may be infinite, like a mask, or resize itself, like an observer."""
+    buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
+    wanted = {key: value for key, value in model.state_dict().items() if key not in buffers}
+    check_fit(wanted, {key: value for key, value in given.items() if key not in buffers}, problem)
+    try:
+        model.load_state_dict(given)
+    except RuntimeError as error:
+        raise InputError(f"{problem}: {' '.join(str(error).split())[:300]}") from None
+
+
 def check_fit(wanted: Mapping[str, torch.Tensor], given: Mapping[str, torch.Tensor], problem: str) -> None:
     """Refuse weights unless they have just the wanted names and shapes, and are finite."""
     if missing := [key for key in wanted if key not in given]:

@@ -13,9 +13,12 @@ import safetensors.numpy
 from peer.data.records import Samples
 from protocol.config.sizes import Schema
 from protocol.config.spec import FORMAT
+from protocol.errors import InputError
+from protocol.record.events import Ready
 from protocol.record.files import write_atomically
 from protocol.record.folder import RunFolder
-from protocol.record.migration import check_version
+from protocol.record.history import History
+from protocol.record.migration import PREPROCESSING_1, check_version
 from protocol.wire.messages import SyntheticSet
 from protocol.wire.payload import join
 
@@ -54,6 +57,17 @@ def stored_schema(run: RunFolder) -> Schema | None:
     with reading(run.initial), safetensors.safe_open(run.initial, "np") as file:
         text = file.metadata().get("schema")
         return Schema.model_validate_json(text) if text else None
+
+
+def run_schema(run: RunFolder, node: int) -> Schema:
+    """The schema of a run in which `node` has trained. For format 1, it is what that peer logged."""
+    if schema := stored_schema(run):
+        return schema
+    if not run.initial.exists() and run.read_spec().version > 1:
+        raise InputError(f"{run.initial} is missing; it holds the run's preprocessing")
+    if (ready := History(run.peer(node).read_events()).last(Ready)) is None:
+        raise InputError(f"{run.peer(node).events} is missing or cut short; it holds the run's classes")
+    return Schema(shape=tuple(ready.shape), classes=tuple(ready.classes), preprocessing=PREPROCESSING_1)
 
 
 def as_set(origin: int, since: int, counts: Sequence[int], samples: Samples, schema: Schema) -> SyntheticSet:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,16 +81,17 @@ class Images(Task):
         )
 
     def _reading(self) -> dict:
+        """A run that continues one of format 1 decides anew, since that stored nothing."""
         from peer.data.cache import cache_folder
 
-        data = self.run.data
+        data, record = self.run.data, self.preprocessing
         form = {"size": data.size, "channels": data.channels, "value_range": data.range}
         form |= {"mixed_side": self.mixed_side} if self.mixed_side else {}
         return {
             "cache": cache_folder(),
             "classes": data.classes,
             "label": data.label,
-            "preprocessing": self.preprocessing,
+            "preprocessing": None if self.run.from_run and record == migration.PREPROCESSING_1 else record,
             **form,
         }
 
@@ -98,8 +100,18 @@ class Images(Task):
     ) -> tuple[list[str], np.ndarray]:
         from peer.data.images import read_inputs
 
-        record = {**migration.PREPROCESSING_1, "shape": self.schema.shape} | self.schema.preprocessing
-        return read_inputs(paths, record, lambda text: warn("input", text))
+        return read_inputs(paths, self._record, lambda text: warn("input", text))
+
+    @property
+    def _record(self) -> dict[str, Any]:
+        """The whole preprocessing. Format 1 stored none, and a private run knows only its settings."""
+        given = self.run.data.range
+        span = given and {"black": [given[0]], "white": [given[1]]}
+        return {
+            **migration.PREPROCESSING_1,
+            "shape": self.schema.shape,
+            "range": span,
+        } | self.schema.preprocessing
 
     def blank(self) -> Dataset:
         data = self.run.data
@@ -120,6 +132,36 @@ class Images(Task):
         """Grey levels become floats in [-1, 1]."""
         layout = models.layout_of(self.run.model.name)
         return stored.to(torch.float32, memory_format=layout, copy=True).div_(127.5).sub_(1)
+
+    def example_inputs(self, count: int) -> Tensor:
+        return torch.randint(256, (count, *self.schema.shape), dtype=torch.uint8)
+
+    def to_program_inputs(self, stored: Tensor) -> Tensor:
+        """The file's own pixels, in [-1, 1]. Whatever else the run does to them is part of the program."""
+        pixels = stored.float()
+        if self._record.get("levels"):
+            black, step = self._levels(pixels)
+            pixels = black + pixels * step
+        return pixels / 127.5 - 1
+
+    def from_program_inputs(self, given: Tensor) -> Tensor:
+        pixels = (given + 1) * 127.5
+        if self._record.get("levels"):
+            black, step = self._levels(pixels)
+            pixels = ((pixels - black) / step).round().clamp(0, 255)
+        return pixels
+
+    def _levels(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """For each channel, the file's value of stored black, and the step to the next stored level."""
+        black, white = (
+            like.new_tensor(self._record["levels"][end]).view(-1, 1, 1) for end in ("black", "white")
+        )
+        return black, (white - black).clamp(min=1e-3) / 255
+
+    def export_description(self) -> dict[str, Any]:
+        from peer.data.images import describe
+
+        return {"input": {"layout": "NCHW"}, "preprocessing": describe(self._record | {"levels": None})}
 
     def augmentation(self, synthetic: bool) -> Augmentation:
         train, (channels, height, width) = self.run.train, self.schema.shape

@@ -13,6 +13,7 @@ from peer.tasks.text import Text
 from protocol.config.plugin import plugin_of
 from protocol.config.settings import Settings
 from protocol.config.sizes import Schema
+from protocol.errors import InputError
 
 BUILT_IN: dict[str, type[Task]] = {"images": Images, "tables": Tables, "arrays": Arrays, "text": Text}
 
@@ -21,6 +22,8 @@ def make_task(settings: Settings, schema: Schema | None = None) -> Task:
     if settings.model.features:
         return Frozen(settings, schema)
     if not plugin_of(settings.task):
+        if settings.task not in BUILT_IN:
+            raise InputError(f"unknown task {settings.task!r}; use {', '.join(BUILT_IN)} or file.py:Class")
         return BUILT_IN[settings.task](settings, schema)
     kind = load_class(settings.task, Task)
     with blamed_on(settings.task):

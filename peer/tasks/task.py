@@ -132,7 +132,7 @@ class Task:
         """
         if self.classes:
             return outputs
-        numbers = outputs.reshape(len(outputs), *self.schema.label.shape)
+        numbers = outputs.reshape(outputs.shape[0], *self.schema.label.shape)
         if self._scales_labels:
             numbers = numbers.to(getattr(torch, self.schema.label.dtype))
             return numbers * self.constant("label_std", numbers) + self.constant("label_mean", numbers)
@@ -150,6 +150,25 @@ class Task:
 
     def evaluation_batch(self, device: str) -> int:
         return max(4, EVALUATION_NUMBERS[device] // math.prod(self.schema.shape))
+
+    # Export. The program is `from_program_inputs`, `inputs`, the model and `predictions`, in one piece.
+
+    def example_inputs(self, count: int) -> Tensor:
+        """Made-up stored inputs, from torch's generator. The program is traced and checked on them."""
+        shape, dtype = (count, *self.schema.shape), getattr(torch, self.schema.dtype)
+        return (torch.rand(shape) if dtype.is_floating_point else torch.randint(2, shape)).to(dtype)
+
+    def to_program_inputs(self, stored: Tensor) -> Tensor:
+        """What the exported program is given for a batch of stored inputs."""
+        return stored
+
+    def from_program_inputs(self, given: Tensor) -> Tensor:
+        """The inverse of `to_program_inputs`, in tensor operations."""
+        return given
+
+    def export_description(self) -> dict[str, Any]:
+        """Entries of model.json, for those who make the program's inputs without Remnant."""
+        return {"preprocessing": self.schema.preprocessing}
 
     # Synthetic sets.
 
