@@ -191,7 +191,8 @@ def hold_out(data: Dataset) -> Dataset:
     if len(data.test):
         return data
     held = np.zeros(len(data.train), bool)
-    labels = data.train.labels if data.classes else np.zeros(len(held), int)
+    are_classes = data.train.labels.dtype.kind in "iu" and data.train.labels.ndim == 1  # named yet or not
+    labels = data.train.labels if are_classes else np.zeros(len(held), int)
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)
         if len(members) > 1:
