@@ -6,15 +6,15 @@ from peer.data.records import Dataset, Samples
 from peer.learning.batches import Augmentation, Batch
 from peer.learning.models import head
 from peer.methods.method import Method, Peer, Received, Round
-from peer.tasks.task import Task
-from protocol.config.presets import PRESETS
+from peer.tasks.task import Condensed, Task
+from protocol.config.sizes import SetFormat
 from protocol.config.strict import Strict as Settings
 from protocol.errors import InputError
 
 __all__ = [
-    "PRESETS",
     "Augmentation",
     "Batch",
+    "Condensed",
     "Dataset",
     "Field",
     "InputError",
@@ -23,6 +23,7 @@ __all__ = [
     "Received",
     "Round",
     "Samples",
+    "SetFormat",
     "Settings",
     "Task",
     "head",

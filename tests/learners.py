@@ -13,9 +13,9 @@ from protocol.config.settings import Settings
 from protocol.config.sizes import Schema
 
 
-def picture_task(shape=(1, 8, 8), classes=3, **settings):
+def picture_task(shape=(1, 8, 8), classes=3, kind_of_settings=Settings, **settings):
     return make_task(
-        Settings.checked({"method": "dpsgd", **settings}),
+        kind_of_settings.checked({"method": "dpsgd", **settings}),
         Schema(shape=shape, classes=tuple(map(str, range(classes)))),
     )
 
@@ -25,11 +25,11 @@ def shard(count, seed=0):
     return Samples(random.integers(0, 256, (count, 1, 8, 8), np.uint8), random.integers(0, 3, count))
 
 
-def linear_learner(data, module=None, me=0, kind=None, **settings):
+def linear_learner(data, /, module=None, me=0, bias=False, **settings):
     torch.manual_seed(0)
     task = picture_task(**settings)
-    module = module or nn.Sequential(nn.Flatten(), nn.Linear(64, 3, bias=False))
-    return Learner(kind or method_class(task.run), task, FlatModel(task.run.model, module, "cpu"), me, data)
+    module = module or nn.Sequential(nn.Flatten(), nn.Linear(64, 3, bias=bias))
+    return Learner(method_class(task.run), task, FlatModel(task.run.model, module, "cpu"), me, data)
 
 
 def gradient(weights, data):

@@ -8,7 +8,7 @@ from launcher.plan import request
 from launcher.plan.encoders import encoder_defaults
 from launcher.plan.questions import Questions
 from protocol.config.plugin import ROLE_KEYS, plugin_of
-from protocol.config.presets import PRESETS, TASK_PRESETS, Tree, overlay
+from protocol.config.presets import PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
 from protocol.config.topology import DEFAULT_DEGREE
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
@@ -20,17 +20,20 @@ _BUILT_IN = {"method": PRESETS, "task": TASK_PRESETS}
 def with_defaults(asked: Tree, questions: Questions) -> Tree:
     """`asked` over the method's defaults and the task's."""
     asked = overlay(_continued(asked), asked)
-    layers: list[Tree] = []
-    own: Tree = {}
     of_the_data = _from_the_data(asked, questions)
+    own: Tree = {}
+    bases, layers = {}, []
     for role in ("method", "task"):
         name = str(asked.get(role) or of_the_data.get(role, "relay"))
         own[role] = name = name if plugin_of(name) else name.lower()
-        layers += _layers_of(role, name, questions)
+        bases[role], users_layers = _layers_of(role, name, questions)
+        layers += users_layers
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
-    defaults = reduce(request.stack, [*layers, of_the_data])
+    pair = PAIR_PRESETS.get((bases["method"], bases["task"]), {})
+    presets = [PRESETS[bases["method"]], TASK_PRESETS[bases["task"]], pair]
+    defaults = reduce(request.stack, [*presets, *layers, of_the_data])
     defaults = overlay(defaults, encoder_defaults(request.stack(defaults, asked) | own))
-    return _following(request.stack(defaults, asked) | own, asked, defaults)
+    return _following(overlay(request.stack(defaults, asked), own), asked, defaults)
 
 
 def _from_the_data(asked: Tree, questions: Questions) -> Tree:
@@ -48,20 +51,19 @@ def _from_the_data(asked: Tree, questions: Questions) -> Tree:
 
 def declared_keys(role: str, name: str, questions: Questions) -> dict[str, str]:
     """The settings that a method or task has of its own, by their names as requests spell them."""
-    return {key.lower(): key for key in questions.describe(role, name).keys} if plugin_of(name) else {}
+    found = questions.describe(role, name) if plugin_of(name) else None
+    keys = found.keys if found else _BUILT_IN[role].get(name.lower(), {}).get(f"{role}_settings", ())
+    return {key.lower(): key for key in keys}
 
 
-def _layers_of(role: str, name: str, questions: Questions) -> list[Tree]:
-    presets = _BUILT_IN[role]
+def _layers_of(role: str, name: str, questions: Questions) -> tuple[str, list[Tree]]:
+    """The built-in method or task that `name` is or builds on, and the defaults that a user's classes add."""
     if plugin := plugin_of(name):
         found = questions.describe(role, name)
-        return [
-            presets[found.base],
-            *(request.layer(layer, Path(plugin.file).parent) for layer in found.defaults),
-        ]
-    if name not in presets:
-        raise InputError(f"unknown {role} {name!r}; use {', '.join(presets)} or FILE.py:NAME")
-    return [presets[name]]
+        return found.base, [request.layer(layer, Path(plugin.file).parent) for layer in found.defaults]
+    if name not in _BUILT_IN[role]:
+        raise InputError(f"unknown {role} {name!r}; use {', '.join(_BUILT_IN[role])} or FILE.py:NAME")
+    return name, []
 
 
 def _own_settings(role: str, name: str, given: Any, questions: Questions) -> Tree:
@@ -72,7 +74,7 @@ def _own_settings(role: str, name: str, given: Any, questions: Questions) -> Tre
     if unknown := [key for key in given if key.lower() not in keys]:
         has = f"has {', '.join(keys.values())}" if keys else "has no settings of its own"
         raise InputError(f"{role}.{unknown[0]}: unknown key; {Path(name).name} {has}")
-    optional = questions.describe(role, name).settings if keys else {}
+    optional = questions.describe(role, name).settings if plugin_of(name) else {}
     return overlay(optional, {keys[key.lower()]: value for key, value in given.items()})
 
 

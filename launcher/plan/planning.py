@@ -15,7 +15,7 @@ from launcher.plan.warnings import PlanWarning, notes_on, with_warnings
 from protocol.config.churn import Schedule
 from protocol.config.names import follows_groups
 from protocol.config.plugin import plugin_of
-from protocol.config.presets import Tree
+from protocol.config.presets import Tree, overlay
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.config.strict import Strict
@@ -108,6 +108,8 @@ def plan(
     spec = RunSpec.checked(
         {**dict(settings), **resolved, "edges": edges, "churn": schedule, "warnings": warnings}
     )
+    if spec.trades_statistics and (needed := 2 * spec.hops_to_furthest(0) + 1) > spec.synthetic.hops:
+        spec = RunSpec.checked(overlay(spec.model_dump(), {"synthetic": {"hops": needed}}))  # all reach all
     return Plan(with_warnings(spec), owners, notes_on(spec))
 
 

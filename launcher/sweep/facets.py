@@ -12,7 +12,7 @@ from typing import Any
 from launcher.plan.request import SHORT_KEYS
 from protocol.config.churn import Schedule
 from protocol.config.plugin import plugin_of
-from protocol.config.presets import PRESETS, Tree
+from protocol.config.presets import PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.config.topology import DEFAULT_DEGREE, FIXED, GENERATORS
@@ -103,9 +103,13 @@ def _churn(schedule: Schedule) -> str:
 
 
 @cache
-def _preset(method: str) -> Facets:
-    """What the method's name alone says."""
-    given: Tree = {**flat(Settings().model_dump()), **flat(PRESETS.get(method, {}))}
+def _preset(method: str, task: str) -> Facets:
+    """What the names of the method and the task alone say."""
+    base = "arrays" if plugin_of(task) else task
+    presets = overlay(
+        PRESETS.get(method, {}), TASK_PRESETS.get(base, {}), PAIR_PRESETS.get((method, base), {})
+    )
+    given: Tree = {**flat(Settings().model_dump()), **flat(presets)}
     if given["exchange.partners"] == "random":
         given |= {"exchange.partners": f"random:{DEFAULT_DEGREE}", "topology": "full"}
     return {key: as_typed(value) for key, value in given.items()}
@@ -118,7 +122,9 @@ def differing(runs: Sequence[Facets]) -> list[str]:
     for key in keys:
         having = [run for run in runs if _applies(run, key)]
         values = [run.get(key) for run in having]
-        by_method = len(set(values)) < 2 or values == [_preset(run["method"]).get(key) for run in having]
+        by_method = len(set(values)) < 2 or values == [
+            _preset(run["method"], run.get("task", "images")).get(key) for run in having
+        ]
         others = [other for other in _FOLLOWS.get(key, ()) if other in kept]
         if not by_method and not _follows(having, key, others):
             kept.append(key)
@@ -156,7 +162,10 @@ def names(runs: Sequence[Facets], keys: Sequence[str]) -> list[str]:
     def is_said(run: Facets, key: str) -> bool:
         """A method's own value goes without saying, where most of its runs have it."""
         method, value = run["method"], run.get(key)
-        usual = value == _preset(method).get(key) and 2 * taken[method, key, value] > methods[method]
+        usual = (
+            value == _preset(method, run.get("task", "images")).get(key)
+            and 2 * taken[method, key, value] > methods[method]
+        )
         implied = usual and key not in (*_FIRST, "seed")
         return _applies(run, key) and not implied
 

@@ -67,10 +67,11 @@ class Earlier:
     def is_still_there(self, member: int | None, now: RunSpec) -> bool:
         """Whether an earlier member's samples are in the new run too, as far as the settings tell."""
         before = self.spec
-        if member is None or member not in self.finished:
+        if not before.data.folders and not now.data.folders and before.data.source == now.data.source:
+            # A leaver's samples are dealt again. Its set does no harm, but its statistics would count twice.
+            return member in self.finished or (member is not None and now.trades_statistics)
+        if member is None or member not in self.finished or not before.data.folders:
             return False
-        if not before.data.folders:
-            return not now.data.folders and before.data.source == now.data.source
         source = before.data.folders[member]
         if source != "private" and "private" not in now.data.folders:
             return source in now.data.folders
@@ -112,7 +113,8 @@ def _store_sets(
     old = earlier.schema.classes
     places = positions(old, schema.classes) if old else np.zeros(1, int)
     replayed, stored = np.zeros(schema.strata, bool), 0
-    for member, counts, samples in earlier.legacies():
+    usable = earlier.spec.trades_statistics == spec.trades_statistics
+    for member, counts, samples in earlier.legacies() if usable else ():
         wanted = (places >= 0) & ~(held[places] & earlier.is_still_there(member, spec))
         if samples is None or not counts[wanted].any():
             continue
@@ -124,7 +126,9 @@ def _store_sets(
             run.inherited / f"{stored}.npz", as_set(stored, 0, counted, samples, schema), 0, samples, schema
         )
         stored += 1
-    warnings = []
+    warnings = [f"the sets of {earlier.spec.method_label} are of no use to {spec.method_label}"] * (
+        not usable
+    )
     if dropped := [name for name, place in zip(old, places, strict=False) if place < 0]:
         warnings.append(f"--classes leaves out {', '.join(dropped)}, which the earlier run knew")
     if spec.synthetic.use in ("off", "only"):

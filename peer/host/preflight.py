@@ -49,8 +49,8 @@ def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int])
             f"{spec.model.name} uses batch normalization, which needs a --batch-size of 2 or more"
         )
     with blamed_on(spec.method, spec.task, spec.model.name):
-        shared = rehearse(spec, task, model, shard.train)
-        sizes = Sizes(**dict(shard.schema), values=len(model.values), shared=shared, sets=task.set_format())
+        shared, sets = rehearse(spec, task, model, shard.train)
+        sizes = Sizes(**dict(shard.schema), values=len(model.values), shared=shared, sets=sets)
     if (largest := sizes.payload_bytes(spec, with_model=True)) > spec.network.max_message and spec.edges:
         raise InputError(
             f"the model takes {largest:,} bytes on the wire, above the message limit of "

@@ -7,8 +7,9 @@ import numpy as np
 from peer.data.partitions import group_names
 from peer.host.dealing import for_tuning, read_all
 from peer.methods.method import Method
+from peer.methods.registry import BUILT_IN as METHODS
 from peer.plugins import load_class
-from peer.tasks.registry import BUILT_IN
+from peer.tasks.registry import BUILT_IN as TASKS
 from peer.tasks.task import Task
 from protocol.config.settings import ModelSettings
 from protocol.config.strict import Strict
@@ -21,7 +22,8 @@ def describe(role: str, name: str) -> dict[str, Any]:
     found: type[Method | Task] = load_class(name, Method) if role == "method" else load_class(name, Task)
     if not (isinstance(found.Settings, type) and issubclass(found.Settings, Strict)):
         raise InputError(f"{name}: its Settings must be a class that derives from peer.api.Settings")
-    layers = [vars(base).get("defaults", {}) for base in reversed(found.__mro__)]
+    built_in: dict[type, str] = {kind: key for key, kind in (METHODS | TASKS).items()}
+    layers = [vars(base).get("defaults", {}) for base in reversed(found.__mro__) if base not in built_in]
     if not all(isinstance(layer, dict) for layer in layers):
         raise InputError(f'{name}: its defaults must be a dict, as in {{"train.lr": 0.05}}')
     fields = found.Settings.model_fields
@@ -30,7 +32,6 @@ def describe(role: str, name: str) -> dict[str, Any]:
         for key, field in fields.items()
         if not field.is_required()
     }
-    built_in = {kind: key for key, kind in BUILT_IN.items()}
     base = next(
         (built_in[kind] for kind in found.__mro__ if kind in built_in),
         "dpsgd" if role == "method" else "arrays",

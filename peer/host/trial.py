@@ -11,7 +11,7 @@ from peer.learning.learner import Arrival, Learner
 from peer.methods.method import Method
 from peer.methods.registry import method_class
 from peer.tasks.task import Condensed, Task
-from protocol.config.sizes import ITEM_BYTES, MODEL, ArrayForm
+from protocol.config.sizes import ITEM_BYTES, MODEL, ArrayForm, SetFormat
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.wire.payload import forms_of
@@ -19,8 +19,10 @@ from protocol.wire.payload import forms_of
 TRIAL_SAMPLES = 64
 
 
-def rehearse(spec: RunSpec, task: Task, model: FlatModel, shard: Samples) -> dict[str, ArrayForm]:
-    """The tensors that the method shares. It spoils `model`.
+def rehearse(
+    spec: RunSpec, task: Task, model: FlatModel, shard: Samples
+) -> tuple[dict[str, ArrayForm], SetFormat]:
+    """The tensors that the method shares, and the form of its set. It spoils `model`.
 
     A user's method or task goes through what a run with churn would ask of it.
     """
@@ -30,7 +32,7 @@ def rehearse(spec: RunSpec, task: Task, model: FlatModel, shard: Samples) -> dic
     shared = _check_shared(spec, learner, learner.outcome()[1])
     if spec.plugins.keys() & {"method", "task"}:
         _play_rounds(spec, task, learner, samples, shared)
-    return shared
+    return shared, learner.method.set_format()
 
 
 def _some(shard: Samples, task: Task) -> Samples:
@@ -61,8 +63,8 @@ def _play_rounds(
 ) -> None:
     """Copies of the peer itself are its neighbours. Their number changes, and one round has none."""
     if spec.synthetic.use != "off":
-        made = _check_set(task, task.condense(samples, 0, "cpu"))
-        unpacked = Samples(task.unpack(made.inputs), made.labels)
+        made = _check_set(task, learner.method.set_format(), learner.method.condense(samples, 0))
+        unpacked = Samples(learner.method.unpack(made.inputs), made.labels)
         for origin in (0, 1):
             learner.add_set(origin, unpacked, task.counts(samples.labels).tolist())
     for round, count in enumerate((3, 0, 1)):
@@ -82,8 +84,8 @@ def _play_rounds(
     evaluate(learner.model, task, samples)
 
 
-def _check_set(task: Task, made: Condensed) -> Samples:
-    form, samples = task.set_format(), made.samples
+def _check_set(task: Task, form: SetFormat, made: Condensed) -> Samples:
+    samples = made.samples
     if samples.inputs.dtype != form.dtype or not form.allows(samples.inputs.shape[1:]):
         raise InputError(f"{task.run.task}: condense() must give {form.dtype} inputs of {form.most}")
     if forms_of({"": samples.labels})[""] != (

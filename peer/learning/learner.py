@@ -57,28 +57,39 @@ class Learner:
         unsaved = {name for base in method.__mro__ for name in vars(base).get("unsaved", ())}
         self._attributes = SavedAttributes(self.method, unsaved, model.values)
         self._sets: dict[int, Samples] = {}
+        self._has_new_sets = False
+        self._all_samples = 0  # where it has not heard of all members, the others count as much as those
         self._counts = {me: task.counts(shard.labels)}
         self._gone: Collection[int] | None = None  # as the method last heard it
         self._streams: list[Stream] = []  # the real samples, then any replayed ones
         self._restored_order = np.empty(0, np.int64)
         self._run_step: Callable[[], None] | None = None
+        self._has_loss = False  # a peer without samples has none, nor a method that takes no steps
         self._loss = torch.zeros((), device=model.device)
 
     def add_set(self, origin: int, samples: Samples, counts: Sequence[int]) -> None:
         self._sets[origin] = samples
         self._counts[origin] = np.array(counts)
         self._gone = self._run_step = None
+        self._has_new_sets = True
 
     def forget_link(self, peer: int) -> None:
         self.method.links.pop(peer, None)
 
     def train(self, round: int, steps: int, neighbours: Sequence[int], gone: Collection[int]) -> None:
+        if self._has_new_sets:
+            self._has_new_sets, self._sets = False, dict(sorted(self._sets.items()))
+            self.method.sets_changed(self._sets)
         if gone != self._gone:
             self._gone = gone
             self.method.members_changed(self._counts, gone)
+            heard_of = sum(int(counts.sum()) for counts in self._counts.values())
+            self._all_samples = heard_of * max(1, self.method.peer.members // len(self._counts))
         if self._settings.plugins:
             seed_libraries(int(self._random.integers(2**62)))
-        self.method.enter(Round(round, steps, rate_at(self._settings.train, round), neighbours))
+        self.method.enter(
+            Round(round, steps, rate_at(self._settings.train, round), neighbours, self._all_samples)
+        )
         self._loss.zero_()
         if steps and not self._run_step:
             self._run_step = self._prepare_step()
@@ -94,15 +105,14 @@ class Learner:
     def _prepare_step(self) -> Callable[[], None]:
         """Lay out the batches for the sets in hand."""
         settings, task, device = self._settings, self._task, self.model.device
-        sets = dict(sorted(self._sets.items()))
-        pool = self.method.training_samples(self._shard, sets)
+        pool = self.method.training_samples(self._shard, self._sets)
         real = Stream(pool, settings.train.batch_size, task.augmentation(synthetic=False), device)
         real.order = self._order[self._order < real.samples]
         self._streams = [real]
-        if (replayed := self.method.replayed_samples(sets)) is not None:
+        if (replayed := self.method.replayed_samples(self._sets)) is not None:
             size, augmentation = settings.synthetic.batch_size, task.augmentation(synthetic=True)
             self._streams.append(Stream(replayed, size, augmentation, device, by_class=bool(task.classes)))
-        recordable = not settings.plugins and self.method.optimizer is None
+        recordable = not settings.plugins and self.method.optimizer is None and not settings.trades_statistics
         if device == "cuda" and settings.cuda_graphs and recordable:
             state = [value for value in vars(self.method).values() if isinstance(value, Tensor)]
             return captured(self._step, [self.model.values, self._loss, *self.model.counters, *state])
@@ -119,6 +129,7 @@ class Learner:
             batch = Batch(self._task.inputs(inputs), labels, real=self._streams[0].size)
         if (loss := self.method.train_step(batch)) is not None:
             self._loss.add_(loss.detach())
+            self._has_loss = True
 
     def outcome(self, share: bool = True) -> tuple[float | None, Arrays]:
         """The mean loss of the round's steps, if any had samples, and copies of what the method shares."""
@@ -130,7 +141,7 @@ class Learner:
             # Where mixing does not follow each send, gaps are to the model as it is by then.
             in_step = self._settings.exchange.strategy == "rounds"
             self.method.sent = shared if in_step else shared | {MODEL: self.model.values}
-        steps = self.method.round.steps if any(stream.size for stream in self._streams) else 0
+        steps = self.method.round.steps if self._has_loss else 0
         return float(total) / steps if steps else None, dict(zip(shared, copies, strict=True))
 
     def whole_model(self) -> np.ndarray:

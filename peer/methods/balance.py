@@ -13,12 +13,13 @@ from peer.api import Batch, Method, Peer
 class BalancedLoss(Method):
     """Weighs each class by who holds it in the whole network, and protects those whose holders are gone."""
 
-    unsaved: ClassVar[Collection[str]] = ("_class_weights", "_offsets", "_margins")
+    unsaved: ClassVar[Collection[str]] = ("_class_weights", "_replay_weights", "_offsets", "_margins")
 
     def __init__(self, peer: Peer) -> None:
         super().__init__(peer)
         # They are written in place, which a CUDA graph sees. Labels that are no classes count as one class.
         self._class_weights = torch.ones(self.task.schema.strata, device=self.model.device)
+        self._replay_weights = torch.ones_like(self._class_weights)
         self._offsets = torch.zeros_like(self._class_weights)
         self._margins = torch.zeros_like(self._class_weights)
 
@@ -30,7 +31,11 @@ class BalancedLoss(Method):
         known = ever.clip(min=1)
         still_held = np.sum(present, axis=0) / known
         self._margins.copy_(torch.from_numpy(train.margin * (1 - still_held) * (ever > 0)))
-        if train.balance:  # so that the network as a whole minimizes a class-balanced loss
+        if train.balance == "samples":  # so that it minimizes the loss of the pooled samples
+            self._class_weights.fill_(self.peer.samples / max(1, ever.sum()) * len(present))
+            shares = ever / max(1, ever.sum()) * np.count_nonzero(ever)  # replay draws classes evenly
+            self._replay_weights.copy_(torch.from_numpy(shares))
+        elif train.balance:  # so that the network as a whole minimizes a class-balanced loss
             weights = self.peer.samples / known * len(present) / max(1, np.count_nonzero(ever))
             self._class_weights.copy_(torch.from_numpy(weights))
         if train.shield:  # so that real samples hardly push down a class that only synthetic ones speak for
@@ -38,11 +43,9 @@ class BalancedLoss(Method):
 
     def sample_losses(self, batch: Batch) -> Tensor:
         outputs, real = self.model(batch.inputs), batch.real
-        weights = torch.ones(len(batch.labels), device=self.model.device)
+        strata = batch.labels if self.task.classes else batch.labels.new_zeros(len(outputs), dtype=torch.long)
+        weights = torch.cat([self._class_weights[strata[:real]], self._replay_weights[strata[real:]]])
         if self.task.classes:
             outputs = outputs - self._margins  # a departed class must win by that much more
             outputs[:real] += self._offsets
-        weights[:real] = (
-            self._class_weights[batch.labels[:real]] if self.task.classes else self._class_weights
-        )
         return self.task.losses(outputs, batch.labels) * weights

@@ -5,8 +5,8 @@ its own model and its partners'. The run's seed stands in for the oracle, so no 
 Both halves are settings (`exchange.partners=random` and `exchange.mixing=uniform`), and the rest is D-PSGD.
 """
 
-from peer.api import PRESETS, Method
+from peer.api import Method
 
 
 class Epidemic(Method):
-    defaults = PRESETS["epidemic"]
+    """Its settings are in `protocol.config.presets`."""

@@ -20,8 +20,10 @@ from torch import Tensor
 from peer.data.records import Samples
 from peer.learning.batches import Batch
 from peer.learning.flat import FlatModel
-from peer.tasks.task import Task
+from peer.tasks.task import Condensed, Task
 from protocol.config.settings import Settings as RunSettings
+from protocol.config.sizes import SetFormat
+from protocol.config.spec import RunSpec
 from protocol.config.strict import Strict
 
 
@@ -35,6 +37,16 @@ class Peer:
     model: FlatModel
     samples: int  # in its shard
     log: Callable[[str, float | Tensor], None]
+    warnings: list[str] = field(default_factory=list)  # those that have yet to be logged
+
+    @property
+    def members(self) -> int:
+        return self.run.members if isinstance(self.run, RunSpec) else 1
+
+    @property
+    def among_strangers(self) -> bool:
+        """Whether members bring their own data to a run across machines."""
+        return isinstance(self.run, RunSpec) and self.run.spans_machines and bool(self.run.data.folders)
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,7 @@ class Round:
     steps: int = 0
     rate: float = 0  # the learning rate, after warm-up and decay
     neighbours: Sequence[int] = ()  # those that the peer may mix with, paused ones too
+    samples: int = 0  # of all members together, as far as the peer can tell
 
 
 @dataclass(frozen=True)
@@ -76,9 +89,24 @@ class Method:
         self.sent: Mapping[str, Tensor] = {}  # what `share` returned last, rounded as it travelled
         # State for each neighbour. It is dropped when the neighbour leaves, or the link lost a message.
         self.links: dict[int, dict[str, Any]] = defaultdict(dict)
+        self._prior_decay = torch.zeros_like(self.rate)
         self._prox_origin = torch.zeros_like(self.iterate) if peer.run.train.prox else None
 
+    # What the peer sends once, and all others keep. As it stands, that is the task's synthetic set.
+
+    def set_format(self) -> SetFormat:
+        return self.task.set_format()
+
+    def condense(self, shard: Samples, seed: int) -> Condensed:
+        return self.task.condense(shard, seed, self.model.device)
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        return self.task.unpack(packed)
+
     # Which samples are trained on. `sets` are the synthetic sets in hand, its own too, by their origin.
+
+    def sets_changed(self, sets: Mapping[int, Samples]) -> None:
+        pass
 
     def training_samples(self, shard: Samples, sets: Mapping[int, Samples]) -> Samples:
         return shard
@@ -96,6 +124,7 @@ class Method:
         """The learner calls this; to add to it, write `begin_round`."""
         self.round = round
         self.rate.fill_(round.rate)
+        self._prior_decay.fill_(self.run.train.prior / max(1, round.samples))
         for group in self.optimizer.param_groups if self.optimizer else ():
             group["lr"] = round.rate
         if self._prox_origin is not None:
@@ -120,12 +149,14 @@ class Method:
         return self.task.losses(self.model(batch.inputs), batch.labels)
 
     def adjust_gradient(self) -> None:
-        """Apply `train.clip`, `train.weight_decay` and `train.prox` to `model.gradient`."""
+        """Apply `train.clip`, `train.weight_decay`, `train.prior` and `train.prox` to `model.gradient`."""
         train, weights, gradient = self.run.train, self.model.weights, self.model.gradient
         if train.clip:
             gradient.mul_((train.clip / gradient.norm()).clamp_(max=1))
         if train.weight_decay and train.optimizer != "adamw":
             gradient.add_(weights, alpha=train.weight_decay)
+        if train.prior:
+            gradient.addcmul_(weights, self._prior_decay)
         if self._prox_origin is not None:
             gradient.add_(weights - self._prox_origin, alpha=train.prox)
 
@@ -178,3 +209,7 @@ class Method:
         """Record numbers of the method's own. Each one's mean over the round reaches logs and reports."""
         for name, value in metrics.items():
             self.peer.log(name, value)
+
+    def warn(self, text: str) -> None:
+        """Say that this peer's result is other than it seems. It reaches the summary."""
+        self.peer.warnings.append(text)

@@ -14,11 +14,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from peer.api import PRESETS, Method, Peer, Received
+from peer.api import Method, Peer, Received
 
 
 class MomentumTracking(Method):
-    defaults = PRESETS["momentum-tracking"]
     handles = ("train.momentum",)
     unsaved = ("start", "correction")
 

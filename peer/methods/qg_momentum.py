@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 import torch
 
-from peer.api import PRESETS, Method, Peer, Received
+from peer.api import Method, Peer, Received
 
 
 class QuasiGlobalMomentum(Method):
-    defaults = PRESETS["qg-momentum"]
     handles = ("train.momentum",)
 
     def __init__(self, peer: Peer) -> None:

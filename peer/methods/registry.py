@@ -12,6 +12,7 @@ from peer.methods.augment import Augment, OwnSetOnly
 from peer.methods.balance import BalancedLoss
 from peer.methods.epidemic import Epidemic
 from peer.methods.method import Method
+from peer.methods.moments import Moments
 from peer.methods.momentum_tracking import MomentumTracking
 from peer.methods.qg_momentum import QuasiGlobalMomentum
 from peer.methods.relay import CentredGradient, CorrectedUpdate, Relay
@@ -24,6 +25,7 @@ from protocol.errors import InputError
 # The other names in `PRESETS` are D-PSGD with other settings.
 BUILT_IN: dict[str, type[Method]] = {
     "relay": Relay,
+    "moments": Moments,
     "qg-momentum": QuasiGlobalMomentum,
     "momentum-tracking": MomentumTracking,
     "epidemic": Epidemic,
@@ -38,6 +40,8 @@ _CALLERS |= {"adjust_gradient": "train_step", "step": "train_step"}
 def method_class(settings: Settings) -> type[Method]:
     name = settings.method
     named = load_class(name, Method) if plugin_of(name) else BUILT_IN.get(name, Method)
+    if settings.trades_statistics and named.condense is Method.condense:
+        raise InputError("synthetic.use=statistics is for a method that makes its own, such as moments")
     parts: list[type[Method]] = []
     for setting, part, hooks in _asked_for(settings):
         if not issubclass(named, part):
@@ -71,6 +75,7 @@ def _asked_for(settings: Settings) -> Iterator[tuple[str, type[Method], list[str
         "train.momentum": (train.momentum, "step"),
         "train.clip": (train.clip, "adjust_gradient"),
         "train.weight_decay": (train.weight_decay, "adjust_gradient"),
+        "train.prior": (train.prior, "adjust_gradient"),
         "train.prox": (train.prox, "adjust_gradient"),
     }
     yield from ((setting, Method, [hook]) for setting, (is_on, hook) in own.items() if is_on)

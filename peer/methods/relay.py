@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from peer.api import PRESETS, Method, Peer, Received
+from peer.api import Method, Peer, Received
 from peer.methods.balance import BalancedLoss
 from peer.methods.replay import Replay
 
@@ -82,4 +82,4 @@ class CorrectedUpdate(Method):
 
 
 class Relay(BalancedLoss, CentredGradient, CorrectedUpdate, Replay):
-    defaults = PRESETS["relay"]
+    """All of it together. Its settings are in `protocol.config.presets`."""

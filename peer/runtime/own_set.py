@@ -10,23 +10,24 @@ import condense
 from peer.data.cache import writable_cache
 from peer.data.records import Samples
 from peer.learning.learner import seed_libraries
+from peer.methods.method import Method
 from peer.runtime.context import Context
 from peer.runtime.formats import as_set, write_npz
 from peer.runtime.store import Store
-from peer.tasks.task import Condensed, Task
+from peer.tasks.task import Condensed
 from protocol.record import events as e
 from protocol.wire.messages import SyntheticSet
 
 
-def own_set(context: Context, task: Task, store: Store) -> SyntheticSet:
+def own_set(context: Context, method: Method, store: Store) -> SyntheticSet:
     """What this peer shares. With `synthetic.use` off, that is its class counts alone."""
     spec, shard = context.spec, context.shard.train
     samples = Samples(np.zeros((0, *context.sizes.sets.most), context.sizes.sets.dtype), shard.labels[:0])
     if spec.synthetic.use != "off":
         store.log(e.Condensing())
-        began, path = time.monotonic(), _cache_path(context)
+        began, path = time.monotonic(), _cache_path(context, method)
         cached = _read(path)
-        made = cached or _condense(context, task, path)
+        made = cached or _condense(context, method, path)
         samples = made.samples
         store.log(
             e.Condensed(
@@ -39,7 +40,11 @@ def own_set(context: Context, task: Task, store: Store) -> SyntheticSet:
             )
         )
     return as_set(
-        context.me, spec.set_due(context.me), task.counts(shard.labels).tolist(), samples, context.sizes
+        context.me,
+        spec.set_due(context.me),
+        method.task.counts(shard.labels).tolist(),
+        samples,
+        context.sizes,
     )
 
 
@@ -47,9 +52,9 @@ def _seed(context: Context) -> int:
     return context.spec.seed * 2**16 + context.me
 
 
-def _cache_path(context: Context) -> Path | None:
-    """A user's task may condense in any way, and may be edited at any time, so its sets are not cached."""
-    if "task" in context.spec.plugins:
+def _cache_path(context: Context, method: Method) -> Path | None:
+    """Only built-in tasks' sets are cached: other code may condense in any way, and be edited at any time."""
+    if "task" in context.spec.plugins or type(method).condense is not Method.condense:
         return None
     recipe = context.spec.synthetic.model_dump(include={"recipe", "iterations", "size_rule", "source"})
     terms = (condense.VERSION, context.spec.task, context.shard.digest, recipe, _seed(context))
@@ -66,9 +71,9 @@ def _read(path: Path | None) -> Condensed | None:
         return Condensed(Samples(file["packed"], file["labels"]), int(file["withheld"]), nearest)
 
 
-def _condense(context: Context, task: Task, path: Path | None) -> Condensed:
+def _condense(context: Context, method: Method, path: Path | None) -> Condensed:
     seed_libraries(_seed(context))
-    made = task.condense(context.shard.train, _seed(context), context.placement.device)
+    made = method.condense(context.shard.train, _seed(context))
     if path:
         nearest = [] if made.nearest is None else [made.nearest]
         samples = made.samples

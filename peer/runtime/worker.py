@@ -88,6 +88,7 @@ class Worker(threading.Thread):
         # Gossip peers all take the mean number of steps, or small ones would finish early and untrained.
         even = spec.exchange.strategy == "gossip" and context.shard.mean_samples
         steps = spec.train.local_steps or math.ceil((even or len(shard)) / spec.train.batch_size)
+        self._log_warnings()
         release_freed_memory()
         return a.Ready(len(shard), steps, own)
 
@@ -99,7 +100,7 @@ class Worker(threading.Thread):
 
     def _own_set(self) -> SyntheticSet:
         context = self._context
-        own = self._stored_own or own_set(context, self._task, self._store)
+        own = self._stored_own or own_set(context, self._learner.method, self._store)
         if context.spec.synthetic.use != "off" and not self._stored_own:
             samples = self._unpacked(own)
             write_npz(self._store.folder.synthetic, images=samples.inputs, labels=samples.labels)
@@ -109,7 +110,7 @@ class Worker(threading.Thread):
 
     def _unpacked(self, held: SyntheticSet) -> Samples:
         packed, labels = payload.set_arrays(held, self._context.sizes)
-        return Samples(self._task.unpack(packed), labels.copy())
+        return Samples(self._learner.method.unpack(packed), labels.copy())
 
     def _do(self, job: a.Job) -> a.Input | None:
         learner = self._learner
@@ -172,6 +173,12 @@ class Worker(threading.Thread):
         if now != self._metrics_round and (metrics := self._learner.take_metrics()):
             self._store.log(e.MethodMetrics(round=max(0, self._metrics_round), metrics=metrics))
         self._metrics_round = now
+        self._log_warnings()
+
+    def _log_warnings(self) -> None:
+        name, warnings = self._context.spec.name(self._context.me), self._learner.method.peer.warnings
+        while warnings:
+            self._store.log(e.Warned(topic="method", text=f"peer {name}: {warnings.pop(0)}"))
 
     def _evaluate(self, round_trained: int, final: bool) -> None:
         context, began, model = self._context, time.monotonic(), self._learner.model

@@ -55,6 +55,13 @@ PRESETS: dict[str, Tree] = {
             "exchange": {"mixing": "degree-sum", "gain": 1.4, "momentum": 0.6, "repair": True, "catch_up": 5},
         },
     ),
+    "moments": {
+        "method_settings": {"shrinkage": 0.1, "ridge": 1.0},
+        "model": {"freeze": True},
+        "train": {"local_steps": 1},
+        "synthetic": {"use": "statistics", "hops": 12},
+        "exchange": {"repair": True},
+    },
     "dpsgd": {},
     "augment": {"synthetic": {"use": "merge"}},
     "anchors": {"synthetic": {"use": "anchors"}},
@@ -82,3 +89,17 @@ TASK_PRESETS: dict[str, Tree] = {
 # What a pretrained encoder changes: frozen, with its vectors computed once; or with LoRA's small matrices.
 FROZEN: Tree = {"model": {"freeze": True, "features": True}, "train": {"centre": False}}
 LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre": False}, "cuda_graphs": False}
+
+# Rows of numbers are cheap, and bear a high rate. Their classes are often lopsided, and count as they occur.
+_RELAY_ON_NUMBERS: Tree = {
+    "train": {"lr": 0.25, "batch_size": 48, "clip": 3, "prior": 10, "balance": "samples"},
+    "synthetic": {"batch_size": 24},
+}
+
+# What suits one method on one task, over both their presets.
+PAIR_PRESETS: dict[tuple[str, str], Tree] = {
+    ("relay", "tables"): _RELAY_ON_NUMBERS,
+    ("relay", "arrays"): _RELAY_ON_NUMBERS,
+    ("moments", "tables"): {"model": {"name": "linear"}},  # the inputs themselves are the features
+    ("moments", "arrays"): {"model": {"name": "linear"}},
+}

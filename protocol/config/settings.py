@@ -69,11 +69,12 @@ class TrainSettings(Strict):
     decay: Share = 0  # the last share of the run, over which the rate falls to zero; cosine: 0 is all
     clip: Weight = 0
     weight_decay: Weight = 0
+    prior: Weight = 0  # weight decay of this over the number of samples, which small data sets need
     centre: bool = False  # the gradients
     averaging: Share = 0  # how fast the model follows the iterate that is stepped and mixed; 0: it is that
     drift: Share = 0  # gain of the drift correction on each edge
     prox: Weight = 0  # FedProx's mu
-    balance: bool = False
+    balance: bool | Literal["samples"] = False  # true: every class counts alike; samples: every sample does
     shield: Weight = 0  # floor of the logit adjustment for departed classes; 0 is off
     margin: Weight = 0  # by which a departed class must win in training
     shift: Share = 0  # of the image's side
@@ -81,8 +82,8 @@ class TrainSettings(Strict):
 
 
 class Synthetic(Strict):
-    use: Literal["off", "merge", "anchors", "replay", "only"] = "off"
-    hops: int = Field(default=1, ge=1, le=64)
+    use: Literal["off", "merge", "anchors", "replay", "only", "statistics"] = "off"
+    hops: int = Field(default=1, ge=1, le=20_000)
     budget: int | None = Field(default=None, ge=0, le=MAX_MESSAGE)  # bytes; None: the task's own
     recipe: Literal["paper", "fast"] = "paper"
     iterations: int | None = Field(default=None, ge=0, le=1_000_000)
@@ -203,6 +204,11 @@ class Settings(Strict):
     def method_word(self) -> str:
         """The method as one word, for the name of a folder or a job."""
         return plugin.function if (plugin := plugin_of(self.method)) else self.method
+
+    @property
+    def trades_statistics(self) -> bool:
+        """Whether sets hold no samples, but what the method makes of them. Those are used as they come."""
+        return self.synthetic.use == "statistics"
 
     @property
     def spreads_sets(self) -> bool:

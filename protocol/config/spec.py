@@ -87,13 +87,22 @@ class RunSpec(Settings):
     def joins(self) -> dict[int, int]:
         return self.churn.joins()
 
+    def hops_to_furthest(self, node: int) -> int:
+        hops, seen, rim = 0, {node}, {node}
+        while rim := {other for near in rim for other in self.neighbours[near]} - seen:
+            hops += 1
+            seen |= rim
+        return hops
+
     def first_round(self, node: int) -> int:
         """A late member starts one round early, in which it only takes its neighbours' models."""
         return max(0, self.joins.get(node, 0) - 1)
 
     def set_due(self, node: int) -> int:
         """The round from which a member's set is trained on. By then it has gone as far as it will."""
-        return self.joins[node] + self.synthetic.hops if self.first_round(node) else 0
+        if not self.first_round(node):
+            return 0
+        return self.joins[node] + (0 if self.trades_statistics else self.synthetic.hops)
 
     @cached_property
     def spans_machines(self) -> bool:

@@ -18,10 +18,7 @@ def kept_checkpoints(spec: RunSpec, node: int, every: int) -> int:
     """Peers d hops apart may be killed d rounds apart, and must still have a checkpoint in common."""
     if not every or not _in_step(spec):
         return KEPT_CHECKPOINTS
-    hops, seen, rim = 0, {node}, {node}
-    while rim := {other for near in rim for other in spec.neighbours[near]} - seen:
-        hops += 1
-        seen |= rim
+    hops = spec.hops_to_furthest(node)
     detours = sum(event.is_final for event in spec.churn.events) if spec.hub is None else 0
     return max(KEPT_CHECKPOINTS, min(1 + math.ceil((hops + detours) / every), MAX_KEPT_CHECKPOINTS))
 
