@@ -25,11 +25,11 @@ def shard(count, seed=0):
     return Samples(random.integers(0, 256, (count, 1, 8, 8), np.uint8), random.integers(0, 3, count))
 
 
-def linear_learner(data, /, module=None, me=0, bias=False, **settings):
+def linear_learner(data, /, module=None, me=0, bias=False, kind=None, **settings):
     torch.manual_seed(0)
     task = picture_task(**settings)
     module = module or nn.Sequential(nn.Flatten(), nn.Linear(64, 3, bias=bias))
-    return Learner(method_class(task.run), task, FlatModel(task.run.model, module, "cpu"), me, data)
+    return Learner(kind or method_class(task.run), task, FlatModel(task.run.model, module, "cpu"), me, data)
 
 
 def gradient(weights, data):

@@ -108,8 +108,13 @@ def _following(tree: Tree, asked: Tree, defaults: Tree) -> Tree:
     """A method's constants suit its own optimizer and partners, and give way where the user changes those."""
     changes: Tree = {}
     optimizer, partners = (request.value_at(tree, key) for key in ("train.optimizer", "exchange.partners"))
+    averages = request.value_at(defaults, "train.averaging")  # as `relay` does, whose steps may be long
     if optimizer in ("adam", "adamw") and request.value_at(defaults, "train.optimizer") in (None, "sgd"):
-        changes["train.lr"] = ADAM_RATE
+        changes["train.lr"] = ADAM_RATE * (3 if averages else 1)
+    elif averages and request.value_at(defaults, "train.momentum") is None:
+        momentum = request.value_at(asked, "train.momentum")
+        if isinstance(momentum, float) and 0.5 < momentum < 1:  # which lengthens steps that are long already
+            changes["train.lr"] = round(defaults["train"].get("lr", 0.01) * 2 * (1 - momentum), 8)
     if partners == "random":  # as many as a static graph would give
         tree["exchange"] = tree["exchange"] | {"partners": f"random:{tree.get('degree') or DEFAULT_DEGREE}"}
         tree.pop("degree", None)

@@ -8,26 +8,35 @@ import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+
+from peer.learning.flat import FlatModel
 
 Arrays = dict[str, np.ndarray]
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (dict, list, set, int, float)}
+_CONSTANTS = (torch.device, torch.dtype, np.dtype, range, slice, bytes, PurePath, RemovableHandle)
 
 
 class SavedAttributes:
     """Make it right after the object. What that held from the start is restored in place, as others may
     refer to it: tensors, optimizers, modules and other objects. Everything else is made anew."""
 
-    def __init__(self, owner: object, left_out: Collection[str], saved_elsewhere: Tensor) -> None:
+    def __init__(self, owner: object, left_out: Collection[str], model: FlatModel) -> None:
         self._owner = owner
         self._left_out = left_out
-        self._elsewhere = saved_elsewhere.untyped_storage().data_ptr()
-        self._device = saved_elsewhere.device
+        self._elsewhere = model.values.untyped_storage().data_ptr()  # the model is saved apart
+        self._device = model.device
+        # Parameters, and their ids, serve as keys. In another process they are known by their place.
+        self._parameters = model.parameters
+        self._places = {id(parameter): place for place, parameter in enumerate(model.parameters)}
+        self._constants: dict[str, Any] = {}  # what takes no weak reference, and is not saved
         self._original: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         for name, value in self._attributes():
             self._remember(value, f"method.{name}")
@@ -36,19 +45,36 @@ class SavedAttributes:
         return ((name, value) for name, value in vars(self._owner).items() if name not in self._left_out)
 
     def _remember(self, value: Any, path: str) -> None:
+        if isinstance(value, (*_CONSTANTS, defaultdict)) or (
+            callable(value) and not hasattr(value, "state_dict")
+        ):
+            self._constants[path] = value
         with suppress(TypeError):  # plain values take no weak reference
             self._original[path] = value
         if isinstance(value, dict | list | tuple):
             for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-                self._remember(inner, f"{path}[{key!r}]")
+                self._remember(inner, f"{path}[{self._save_key(key)}]")
 
     def state_dict(self, arrays: Arrays) -> dict[str, Any]:
         """The attributes as JSON. Their tensors are added to `arrays`."""
         return {name: self._save(value, f"method.{name}", arrays) for name, value in self._attributes()}
 
+    def _save_key(self, key: Any) -> Any:
+        if id(key) in self._places:
+            return {"parameter": self._places[id(key)]}
+        if isinstance(key, int) and key in self._places:
+            return {"parameter_id": self._places[key]}
+        if isinstance(key, tuple):
+            return {"items": [self._save_key(part) for part in key], "kind": "tuple"}
+        if isinstance(key, str | int | float | np.generic | None):
+            return key.item() if isinstance(key, np.generic) else key
+        raise TypeError(f"a checkpoint cannot hold a dict whose key is a {type(key).__name__}")
+
     def _save(self, value: Any, path: str, arrays: Arrays) -> Any:
         original = self._original.get(path) is value
         match value:
+            case Tensor() if id(value) in self._places:
+                return {"parameter": self._places[id(value)]}
             case np.generic() | np.ndarray():
                 arrays[path] = np.array(value, order="C")
                 return {"array": path, "scalar": isinstance(value, np.generic)}
@@ -63,10 +89,10 @@ class SavedAttributes:
                 return {"tensor": path, **how}
             case dict():
                 pairs = [
-                    [self._save(key, "", arrays), self._save(inner, f"{path}[{key!r}]", arrays)]
+                    [self._save_key(key), self._save(inner, f"{path}[{self._save_key(key)}]", arrays)]
                     for key, inner in value.items()
                 ]
-                return {"dict": pairs, "kind": _kind_of_dict(value, original, path)}
+                return {"dict": pairs, "kind": _kind_of_dict(value, path in self._constants, path)}
             case list() | tuple() | set() | frozenset() | deque() if not hasattr(value, "_fields"):
                 items = [self._save(inner, f"{path}[{at}]", arrays) for at, inner in enumerate(value)]
                 return {"items": items, "kind": type(value).__name__, "most": getattr(value, "maxlen", None)}
@@ -78,7 +104,7 @@ class SavedAttributes:
                 return {"torch_random": value.get_state().tolist(), "device": str(value.device)}
         if original and hasattr(value, "load_state_dict"):
             return {"state_dict": self._save(self._original[path].state_dict(), f"{path}.state", arrays)}
-        if callable(value) and (original or not hasattr(value, "state_dict")) and "[" not in path:
+        if self._constants.get(path) is value:
             return {"original": None}
         raise TypeError(
             f"self.{path.removeprefix('method.')} is a {type(value).__name__}, which a checkpoint cannot "
@@ -97,7 +123,11 @@ class SavedAttributes:
     def _load(self, saved: Any, path: str, arrays: Arrays, now: Any = None) -> Any:
         match saved:
             case {"original": _}:
-                return self._original.get(path, now)
+                return self._constants.get(path, self._original.get(path, now))
+            case {"parameter": place}:
+                return self._parameters[place]
+            case {"parameter_id": place}:
+                return id(self._parameters[place])
             case {"array": name}:
                 return arrays[name][()] if saved["scalar"] else arrays[name].copy()
             case {"tensor": name}:
@@ -131,8 +161,8 @@ class SavedAttributes:
         loaded = {}
         for saved_key, inner in pairs:
             key = self._load(saved_key, "", arrays)
-            loaded[key] = self._load(inner, f"{path}[{key!r}]", arrays)
-        if kind == "as it is" and isinstance(now := self._original.get(path, now), defaultdict):
+            loaded[key] = self._load(inner, f"{path}[{self._save_key(key)}]", arrays)
+        if kind == "as it is" and isinstance(now := self._constants.get(path, now), defaultdict):
             return defaultdict(now.default_factory, loaded)
         if kind in _FACTORIES:
             return defaultdict(_FACTORIES[kind], loaded)

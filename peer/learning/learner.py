@@ -55,7 +55,7 @@ class Learner:
         if self.method.optimizer is None and "train.momentum" not in method.handles:
             self.method.optimizer = optimizer_for(settings.train, self.method.iterate, model.gradient)
         unsaved = {name for base in method.__mro__ for name in vars(base).get("unsaved", ())}
-        self._attributes = SavedAttributes(self.method, unsaved, model.values)
+        self._attributes = SavedAttributes(self.method, unsaved, model)
         self._sets: dict[int, Samples] = {}
         self._has_new_sets = False
         self._all_samples = 0  # where it has not heard of all members, the others count as much as those

@@ -184,6 +184,9 @@ class Task:
 
     def condense(self, shard: Samples, seed: int, device: str) -> Condensed:
         """Synthetic samples that stand for the shard, and copy none of it. They leave the peer."""
+        if self.run.synthetic.source == "real":  # the control experiment: as many samples, but real ones
+            count = len(condense.condense_vectors(shard.inputs.astype("f4"), shard.labels, seed=seed).labels)
+            return Condensed(shard.take(np.random.default_rng(seed).permutation(len(shard))[:count]))
         if shard.inputs.dtype.kind != "f" or (not self.classes and shard.labels.dtype.kind != "f"):
             return Condensed(shard.take(np.arange(0)))  # a mean of token ids or the like would mean nothing
         made = condense.condense_vectors(shard.inputs, shard.labels, seed=seed)

@@ -12,6 +12,8 @@ from running import COMMAND, LINEAR, SMALL, background, launcher, wait_for_round
 
 from launcher import api
 from launcher.cli.commands import main
+from launcher.plan import request
+from launcher.plan.planning import plan
 from protocol.errors import InputError
 
 
@@ -216,3 +218,12 @@ def test_help_imports_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "click" in loaded
     assert not {"torch", "numpy", "pydantic", "networkx", "rich", "matplotlib"} & set(loaded)
+
+
+def test_the_default_rate_follows_the_optimizer():
+    def rate(**settings):
+        return plan(request.layer(settings)).spec.train.lr
+
+    adam, heavy = {"train.optimizer": "adam"}, {"train.momentum": 0.9}
+    assert [rate(**adam), rate(method="dpsgd", **adam), rate(lr=0.5, **adam)] == [0.003, 0.001, 0.5]
+    assert [rate(**heavy), rate(method="dpsgd", **heavy)] == [0.01, 0.01]
