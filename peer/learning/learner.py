@@ -138,9 +138,7 @@ class Learner:
         )
         total, *copies = download([self._loss, *shared.values()], self.model.device)
         if share:
-            # Where mixing does not follow each send, gaps are to the model as it is by then.
-            in_step = self._settings.exchange.strategy == "rounds"
-            self.method.sent = shared if in_step else shared | {MODEL: self.model.values}
+            self.method.sent = shared
         steps = self.method.round.steps if self._has_loss else 0
         return float(total) / steps if steps else None, dict(zip(shared, copies, strict=True))
 
@@ -156,6 +154,9 @@ class Learner:
         for arrival in arrivals:
             if arrival.restart:
                 self.forget_link(arrival.peer)
+        if self._settings.exchange.strategy != "rounds":
+            # Mixing does not follow each send, and may come before any: gaps are to the model as it is now.
+            self.method.sent = {**self.method.sent, MODEL: self.model.values}
         self.method.mix([self._received(arrival) for arrival in arrivals])
 
     def adopt(self, arrivals: Sequence[Arrival]) -> None:
