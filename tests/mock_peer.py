@@ -72,6 +72,9 @@ class Mock:
             pass
         return message
 
+    def stop_listening(self):
+        self._inbox.close(linger=0)
+
     def events(self, kind):
         return running.events(self.out, 0, kind)
 

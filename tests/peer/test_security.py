@@ -110,7 +110,7 @@ def offer(mock, held):
 
 def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
     good = m.SyntheticSet(1, 0, (m.MAX_COUNT,) * 10, (1,) * 10, (1, 2, 7), bytes(140))
-    with mocked(tmp_path / "run", "relay", 1000) as mock:
+    with mocked(tmp_path / "run", "relay", 100) as mock:
         offer(mock, replace(good, origin=2, payload=bytes(139)))
         assert "wrong-shaped set" in mock.wait_for("dropped")[0]["reason"]
         offer(mock, good)

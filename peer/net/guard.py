@@ -1,0 +1,143 @@
+"""Bounds what a peer's connections can make it hold, where ZeroMQ has no option for that.
+
+ZeroMQ limits a frame, and the whole messages that wait. It keeps the frames of an unfinished message without
+limit, and accepts any number of connections. So the guard asks the kernel how many bytes ZeroMQ has taken
+from each connection, takes off those that were delivered, and shuts a connection that holds too much.
+"""
+
+import contextlib
+import fcntl
+import socket
+import struct
+import termios
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from protocol.record import events as e
+
+LOOK_EVERY = 0.05  # seconds
+HANDSHAKE_BYTES = 4096  # more than either end of a CURVE handshake needs
+MAX_MEMBER_CONNECTIONS = 4  # two in use, and two that they have replaced
+
+_COUNTERS = struct.Struct("120xQQ")  # tcpi_bytes_acked and tcpi_bytes_received in Linux's `tcp_info`
+# A listener sends a greeting, WELCOME, and then a short ERROR or, only to a member, a longer READY.
+_SENT_TO_STRANGERS = 64 + 170 + 32
+_CURVE_FRAMING = 33  # bytes, before ZeroMQ's own 2 or 9
+
+
+class Key(NamedTuple):
+    """Names a connection. Its descriptor alone may be another socket's before its end has been reported."""
+
+    descriptor: int  # ZeroMQ's, which may close it at any time
+    port: int  # of the end that listens
+    dialled_member: int | None = None  # None if it was accepted
+
+
+@dataclass(eq=False)
+class _Connection:
+    key: Key
+    member: int | None = None  # known from its first message on
+    delivered: int = 0  # bytes, as they were on the wire
+
+    @property
+    def dialled(self) -> bool:
+        return self.key.dialled_member is not None
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[socket.socket]:
+        """Raises `OSError` if the descriptor has been closed, or has become something else."""
+        tcp = socket.socket(fileno=self.key.descriptor)
+        try:
+            address = tcp.getpeername() if self.dialled else tcp.getsockname()
+            if address[1:2] != (self.key.port,):
+                raise ConnectionError
+            yield tcp
+        finally:
+            tcp.detach()
+
+    def measure(self) -> tuple[int, bool]:
+        """The bytes that ZeroMQ holds of it, and whether it came from someone who proved a member's key."""
+        with contextlib.suppress(OSError), self.borrowed() as tcp:
+            sent, received = _COUNTERS.unpack(tcp.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _COUNTERS.size))
+            (unread,) = struct.unpack("i", fcntl.ioctl(tcp, termios.FIONREAD, bytes(4)))
+            return max(0, received - unread - self.delivered), not self.dialled and sent > _SENT_TO_STRANGERS
+        return 0, False
+
+
+class Guard:
+    def __init__(self, members: int, most_held: int) -> None:
+        """`most_held` is the most bytes that an honest member's connection has waiting."""
+        self._most_held = most_held
+        self._most_silent = 64 + 2 * members  # all members may dial at once, each twice
+        self._connections: dict[Key, _Connection] = {}  # the longest unheard comes first
+        self._admitted: set[int] = set()
+        self._complaints: list[e.Event] = []
+        self._next_look = 0.0
+
+    def opened(self, key: Key) -> None:
+        self._connections[key] = _Connection(key)
+
+    def closed(self, key: Key) -> None:
+        self._connections.pop(key, None)
+
+    def admitted(self, member: int) -> None:
+        self._admitted.add(member)
+
+    def delivered(self, key: Key, member: int, size: int) -> None:
+        """A whole message has been read, which took `size` bytes on the wire."""
+        if key not in self._connections:
+            return
+        connection = self._connections[key] = self._connections.pop(key)
+        connection.delivered += size
+        if connection.member != member:
+            connection.member = member
+            self._limit(member, MAX_MEMBER_CONNECTIONS, "too many connections")
+
+    def limit_silent(self) -> None:
+        """The oldest go, so that a flood does not lock a member out."""
+        self._limit(None, self._most_silent, "too many connections that have sent no message")
+
+    def _limit(self, member: int | None, most: int, reason: str) -> None:
+        alike = [each for each in self._connections.values() if each.member == member and not each.dialled]
+        for connection in alike[:-most]:
+            self._shut(connection, reason)
+
+    def look(self) -> None:
+        """Shut the connections that hold too much. Call it often: it does nothing until a look is due."""
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + LOOK_EVERY
+        room = self._most_held * len(self._admitted)
+        for connection in list(self._connections.values())[::-1]:
+            held, is_member = connection.measure()
+            if not is_member:
+                if held > HANDSHAKE_BYTES:
+                    self._shut(connection, "it sent more than a handshake")
+            elif held > self._most_held:
+                self._shut(connection, "a message without end")
+            elif held > room:
+                self._shut(connection, "too many unfinished messages")
+            else:
+                room -= held
+
+    def _shut(self, connection: _Connection, reason: str) -> None:
+        """ZeroMQ then finds the connection broken, and frees what it held."""
+        del self._connections[connection.key]
+        with contextlib.suppress(OSError), connection.borrowed() as tcp:
+            address = tcp.getpeername()[0]
+            tcp.shutdown(socket.SHUT_RDWR)
+            if connection.member is None:
+                self._complaints.append(e.Refused(address=address, reason=reason))
+            else:
+                self._complaints.append(e.Dropped(sender=connection.member, reason=reason))
+
+    def take_complaints(self) -> Sequence[e.Event]:
+        complaints, self._complaints = self._complaints, []
+        return complaints
+
+
+def wire_size(frame_bytes: int) -> int:
+    size = frame_bytes + _CURVE_FRAMING
+    return size + (2 if size < 256 else 9)
