@@ -87,6 +87,7 @@ def _follow(job: "Job", detach: bool, shown: tuple[tuple[str, str], ...] = ()) -
     """`shown` are the warnings that were printed before the start."""
     from launcher.cli.progress import Progress, on_interrupt
     from launcher.cli.summary_table import print_summary
+    from launcher.runs.reading import Run
     from protocol.record.summary import EXIT_STATUS
 
     on_interrupt(job.interrupt)
@@ -99,8 +100,8 @@ def _follow(job: "Job", detach: bool, shown: tuple[tuple[str, str], ...] = ()) -
     unseen = [each for each in summary["warnings"] if (each["kind"], each["text"]) not in shown]
     print_summary(summary | {"warnings": unseen})
     click.echo(f"{'run folder':<27}{path}")
-    if summary["state"] == "interrupted":
-        click.echo(f"go on with: launcher resume {path}")
+    if advice := Run(path).how_to_go_on:
+        click.echo(advice)
     if summary["error"]:
         click.echo(f"error: {summary['error']}", err=True)
     sys.exit(EXIT_STATUS[summary["state"]])
@@ -126,6 +127,8 @@ def status(path: Path, as_json: bool) -> None:
         click.echo(Snapshot.of(run))
     if summary["error"]:
         click.echo(f"error: {summary['error']}")
+    if advice := run.how_to_go_on:
+        click.echo(advice)
 
 
 @main.command()
@@ -171,8 +174,8 @@ def stop(path: Path) -> None:
     supervisor.stop(run)
     state = run.summary()["state"]
     click.echo(f"{path}: {state}" if was_running else f"{path} was not running: {state}")
-    if state == "interrupted":
-        click.echo(f"go on with: launcher resume {path}")
+    if advice := run.how_to_go_on:
+        click.echo(advice)
 
 
 main.add_command(export)

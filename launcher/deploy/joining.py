@@ -1,10 +1,12 @@
 """Starts a bundle on its machine, and says what its peers see of the network."""
 
 import json
+import signal
+import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from launcher.cli.progress import on_interrupt
 from launcher.deploy.hosts import Manifest
 from launcher.deploy.stage import peers_option
 from launcher.plan import request
@@ -17,7 +19,10 @@ from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record import events as e
 from protocol.record.bundle import Bundle
+from protocol.record.files import is_locked
+from protocol.record.resume import is_over
 
+SECOND_THOUGHTS = 3.0  # seconds between a Ctrl-C and the stop of every machine
 _SHOWN = (e.Start, e.Training, e.Evaluation, e.Unreachable, e.Lost, e.Back, e.Alone, e.Crash, e.End)
 _SHOWN_ONCE = (e.Dropped, e.Refused, e.Warned)
 _DETAILS = {e.Start: ("address", "device"), e.Evaluation: ("accuracy", "metrics"), e.End: ("state", "reason")}
@@ -73,6 +78,34 @@ def local_settings(
     return overlay(request.layer(settings), {"data": {"folders": folders}})
 
 
+class _Interrupts:
+    """A stop reaches all machines at once, so a Ctrl-C first waits for a second, which ends only this one."""
+
+    def __init__(self, host: children.Host) -> None:
+        self._host = host
+        self._stop_at: float | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._take)
+
+    def _take(self, number: int, _: object) -> None:
+        if self._stop_at is not None:
+            self._host.kill()
+        elif number == signal.SIGTERM:
+            self._stop_at = time.monotonic()
+        else:
+            self._stop_at = time.monotonic() + SECOND_THOUGHTS
+            print(
+                f"\nstopping every machine in {SECOND_THOUGHTS:g} s; "
+                "press Ctrl-C again before then to take out only this one",
+                file=sys.stderr,
+            )
+
+    def stop_if_due(self) -> None:
+        if self._stop_at is not None and time.monotonic() >= self._stop_at and not self._host.stops:
+            self._host.interrupt()
+            print("stopping at a common round; press Ctrl-C again to stop at once", file=sys.stderr)
+
+
 def join(bundle: Bundle, local: Tree, say: Callable[[str], None]) -> int:
     """Returns the exit status."""
     run, peers = Run(bundle.path), Manifest.of(bundle).peers
@@ -81,11 +114,15 @@ def join(bundle: Bundle, local: Tree, say: Callable[[str], None]) -> int:
         tail.events()
     arguments = [bundle.home.resolve(), *peers_option(peers), "--sole", "--local", json.dumps(local)]
     host = children.Host(bundle.host_log, "run", *arguments)
-    on_interrupt(host.interrupt)
+    interrupts = _Interrupts(host)
     said: set[object] = set()
-    status = None
-    while status is None:
+    status, running = None, True
+    while running:
+        interrupts.stop_if_due()
+        if status is not None:  # the host was killed, and its peers go on
+            time.sleep(children.LOOK_EVERY)
         status = host.look()
+        running = status is None or (status < 0 and any(is_locked(bundle.peer(node).pid) for node in peers))
         for node, tail in tails.items():
             for event in tail.events():
                 if line := _line(run.spec, node, event, said):
@@ -94,9 +131,30 @@ def join(bundle: Bundle, local: Tree, say: Callable[[str], None]) -> int:
     states = {run.histories[node].state(alive=False) for node in peers}
     if status == 2 or (status == 1 and "failed" not in states):
         raise host.failure()
-    if status < 0:
-        return 130 if host.stops else 1
-    return status
+    if status in (1, 130):
+        return status
+    if "interrupted" in states or (host.stops and not _all_over(run, peers)):
+        return 130
+    if "failed" in states:
+        return 1
+    return _report_killed(bundle, run, peers, say)
+
+
+def _all_over(run: Run, peers: Sequence[int]) -> bool:
+    return all(is_over(run.spec, node, run.histories[node]) for node in peers)
+
+
+def _report_killed(bundle: Bundle, run: Run, peers: Sequence[int], say: Callable[[str], None]) -> int:
+    """Returns the exit status. As on one machine, a run that finished without a peer has not failed."""
+    killed = [node for node in peers if not _all_over(run, [node]) and not bundle.closed(node).exists()]
+    text = f"peer {', '.join(map(run.spec.name, killed))} was killed before the last round"
+    if killed and not any(run.histories[node].phase == "finished" for node in peers):
+        raise ChildProcessError(
+            f"{text}; to come back, run the same `launcher join` command again while the others go on"
+        )
+    if killed:
+        say(f"warning: {text}")
+    return 0
 
 
 def _line(spec: RunSpec, node: int, event: e.Event, said: set[object]) -> str | None:

@@ -19,7 +19,7 @@ from launcher.runs.children import HOST
 from launcher.runs.ports import PORTS
 from launcher.runs.reading import Run
 from protocol.config.spec import FORMAT, Address
-from protocol.errors import InputError
+from protocol.errors import InputError, exit_status
 from protocol.record.bundle import Bundle
 
 STARTUP = 300  # seconds; a cold import of torch from a cluster's file system takes minutes
@@ -88,6 +88,8 @@ def place(bundle: Bundle) -> None:
     if run.running:
         raise InputError(f"{bundle.path} is still running")
     spec = run.spec
+    if any(history.lives for history in run.histories.values()):
+        children.call("recover", bundle.home)
     nodes = list(dict.fromkeys(tuple(line.split()) for line in sys.stdin))[: spec.members]
     counts = shares(spec.members, len(nodes))
     # Jobs that share a node take different ports.
@@ -113,6 +115,6 @@ def task(bundle: Bundle) -> None:
 if __name__ == "__main__":
     try:
         {"place": place, "task": task}[sys.argv[1]](Bundle.at(Path(sys.argv[2])))
-    except InputError as error:
+    except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(exit_status(error))

@@ -9,7 +9,7 @@ from pathlib import Path
 from launcher.inputs.files import blame
 from launcher.plan.planning import Plan
 from launcher.runs import children
-from launcher.runs.folders import new_folder
+from launcher.runs.folders import new_folder, undo_new_folder
 from protocol.config.spec import Address, RunSpec
 from protocol.record.bundle import Bundle
 
@@ -38,10 +38,7 @@ def staged(planned: Plan, out: Path, keys: bool = True, shards: bool = True) -> 
             children.call("keys", out.resolve())
         yield bundle
     except BaseException:
-        for entry in out.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        if not existed:
-            out.rmdir()
+        undo_new_folder(out, existed)
         raise
 
 

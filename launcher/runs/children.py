@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -46,9 +45,7 @@ def failure(status: int, output: str) -> Exception:
 class Host:
     """A child that runs peers. It has a session of its own, so it outlives the launcher and a login."""
 
-    def __init__(
-        self, log: Path, step: str, *arguments: object, inherited: Sequence[socket.socket] = ()
-    ) -> None:
+    def __init__(self, log: Path, step: str, *arguments: object, inherited: Sequence[int] = ()) -> None:
         self._log = log
         self.stops = 0
         with open(log, "ab") as output:
@@ -58,15 +55,23 @@ class Host:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=[held.fileno() for held in inherited],
+                pass_fds=inherited,
                 start_new_session=True,
             )
 
     def interrupt(self) -> None:
         """Stop at a common round; asked a second time, at once."""
         self.stops += 1
+        self._signal(signal.SIGTERM if self.stops == 1 else signal.SIGKILL)
+
+    def kill(self) -> None:
+        """End it and its peers at once. They tell nobody, so peers on other machines go on."""
+        self.stops += 1
+        self._signal(signal.SIGKILL)
+
+    def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGTERM if self.stops == 1 else signal.SIGKILL)
+            os.killpg(self._process.pid, number)
 
     def look(self) -> int | None:
         """Its exit status, if it ends within a moment."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import shutil
 import time
 from pathlib import Path
 
@@ -25,3 +26,11 @@ def new_folder(out: Path | None, stem: str) -> Path:
         raise InputError(f"cannot make the folder {out}: {error.strerror}") from None
     assert out is not None
     return out
+
+
+def undo_new_folder(folder: Path, existed: bool) -> None:
+    """Take back what was written into a folder from `new_folder`. One that the user had made stays."""
+    for entry in folder.iterdir():
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    if not existed:
+        folder.rmdir()

@@ -1,14 +1,18 @@
 """A run folder, read from outside. The launcher knows nothing but what the peers log."""
 
+import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from protocol.config.spec import RunSpec
+from protocol.record.bundle import Bundle
 from protocol.record.events import Event, Start, parse
 from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
 from protocol.record.history import History
+from protocol.record.resume import awaits_scoring, is_over
 from protocol.record.summary import summarize
 
 
@@ -61,17 +65,50 @@ class Run:
         return self.hosted or bool(self.alive)
 
     @property
+    def is_bundled(self) -> bool:
+        return self.spec.spans_machines or Bundle(self.folder.path).keys.exists()
+
+    @property
+    def has_finished(self) -> bool:
+        """As both the logs and whoever saw the run end say. It may still await its scoring."""
+        return stored_summary(self.folder).get("state") == self.summary()["state"] == "finished"
+
+    @property
     def is_complete(self) -> bool:
         """Finished and scored, so that there is nothing to resume."""
-        return self.folder.summary.exists() and self.summary()["state"] == "finished"
+        return self.has_finished and (self.is_bundled or not awaits_scoring(self.spec, self.summary()))
+
+    @property
+    def how_to_go_on(self) -> str | None:
+        """For a run that is neither running nor at its end."""
+        if self.running or self.is_complete:
+            return None
+        due = [history for node, history in self.histories.items() if not is_over(self.spec, node, history)]
+        if self.is_bundled:
+            again = "to resume, start it again as it was started: by `launcher join`, Compose or sbatch"
+            return again if any(history.lives for history in due) else None
+        if due or self.summary()["state"] == "finished":
+            return f"go on with: launcher resume {shlex.quote(str(self.folder.path))}"
+        return None
 
     def summary(self) -> dict[str, Any]:
         summary = summarize(self.spec, self.histories, self.alive, self.hosted)
+        if not self.is_bundled and awaits_scoring(self.spec, summary):
+            text = "the host ended before it scored the departed members' data; `launcher resume` does that"
+            summary["warnings"].append({"kind": "unscored", "text": text})
         if self.spec.spans_machines and not self.folder.summary.exists():  # they may be well elsewhere
             for peer in filter(None, [*summary["peers"], summary["aggregator"]]):
                 if not self.histories[peer["id"]].lives:
                     peer["state"] = "no log"
         return summary
+
+
+def stored_summary(folder: RunFolder) -> dict[str, Any]:
+    """summary.json; empty if it is missing or damaged."""
+    try:
+        return dict(json.loads(folder.summary.read_bytes()))
+    except (OSError, ValueError):
+        return {}
 
 
 def living(folder: RunFolder, spec: RunSpec) -> set[int]:

@@ -1,7 +1,6 @@
 """Runs a sweep's cells, some at once, and says how far it is."""
 
 import contextlib
-import json
 import shutil
 import sys
 import threading
@@ -15,11 +14,12 @@ from rich.text import Text
 
 from launcher.cli.progress import Snapshot, clock
 from launcher.runs.children import LOOK_EVERY
-from launcher.runs.reading import Run
+from launcher.runs.reading import Run, stored_summary
 from launcher.runs.supervisor import Job
 from launcher.sweep.cells import Cell
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
+from protocol.record.resume import awaits_scoring
 
 PLAIN_EVERY = 30.0  # seconds between progress lines, where there is no terminal
 
@@ -27,9 +27,9 @@ PLAIN_EVERY = 30.0  # seconds between progress lines, where there is no terminal
 def standing(cell: Cell) -> str:
     """`new`, `finished`, or `resume` for a run that was stopped, was killed or failed."""
     folder = RunFolder(cell.path)
-    with contextlib.suppress(OSError, ValueError):
-        if json.loads(folder.summary.read_bytes())["state"] == "finished":
-            return "finished"
+    summary = stored_summary(folder)
+    if summary.get("state") == "finished" and not awaits_scoring(cell.plan.spec, summary):
+        return "finished"
     return "resume" if folder.peer(0).path.parent.exists() else "new"
 
 

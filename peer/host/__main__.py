@@ -1,7 +1,7 @@
 """The one way in from the launcher, a container or a Slurm job: `python -P -m peer.host STEP FOLDER`.
 
 In a run folder:
-  start     run this machine's peers, and score them
+  start     run this machine's peers from where they were, and score them
   check     read the data, try the model, and write the initial one
   survey    print what planning needs to know of the data
   export    write one peer's model for plain PyTorch
@@ -9,6 +9,7 @@ In a run folder:
 In a bundle, which `launcher compose`, `slurm` or `hosts` wrote:
   prepare   once, where the run is planned: deal the shards, and write the initial model
   keys      make the key pairs of some members
+  recover   before a run on a shared disk goes on: check and mend all members' stored files
   run       on each machine or in each container: run its members, from where they were
   conclude  where the logs have come together: score the run, and write summary.json
 With FILE.py:NAME in place of the folder:
@@ -32,7 +33,7 @@ from pydantic_core import to_json
 from protocol.errors import InputError, exit_status
 from protocol.record.folder import RunFolder
 
-BUNDLE_STEPS = ("prepare", "keys", "run", "conclude")
+BUNDLE_STEPS = ("prepare", "keys", "recover", "run", "conclude")
 
 
 def _ids(text: str) -> list[int]:
@@ -49,7 +50,9 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peers", type=_ids, help="the members, as in 0,3,4 (default: all)")
-    parser.add_argument("--resume", action="store_true", help="start: from the latest common checkpoint")
+    parser.add_argument("--spec", type=Path, help="start: the file that becomes run.json, if all is well")
+    parser.add_argument("--lock", type=int, help="start: the descriptor by which the launcher locked the run")
+    parser.add_argument("--score-only", action="store_true", help="start: the peers have finished")
     parser.add_argument("--out", type=Path, help="export: where to")
     parser.add_argument("--inputs", type=Path, help="predict: a JSON file that lists the files and folders")
     parser.add_argument("--role", choices=["method", "task"], help="describe: which of the two it is")

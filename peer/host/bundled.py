@@ -12,6 +12,7 @@ from protocol.config.presets import Tree, nested, overlay
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record.bundle import Bundle, sealed_id
+from protocol.record.files import take_lock
 
 
 def prepare(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
@@ -38,8 +39,15 @@ def make_keys(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> i
     return 0
 
 
+def recover(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
+    from peer.host import gates
+
+    gates.check_all(bundle, spec)
+    return 0
+
+
 def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
-    from peer.host import watch
+    from peer.host import gates, watch
     from peer.net import keys
 
     nodes = spec.chosen(arguments.peers)
@@ -47,21 +55,20 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     if not bundle.initial.is_file():
         raise InputError(f"{bundle.initial} is missing; copy the whole bundle")
     for node in nodes:
-        if watch.is_claimed(bundle, node):
-            raise InputError(f"peer {spec.name(node)} is already running from {bundle.home}")
-        bundle.peer(node).path.mkdir(parents=True, exist_ok=True)
+        watch.claim(bundle, spec, node)
         bundle.peer(node).stop.unlink(missing_ok=True)
-        hold(bundle.claim(node))
     if arguments.sole:
-        hold(bundle.lock)
+        hold(take_lock(bundle.lock))
     nodes = [node for node in nodes if not bundle.closed(node).exists()]
     if not nodes:
         return 0
 
     from peer.host import hosting  # only now, so that the members are claimed while torch loads
 
+    agreed_starts = gates.pass_gates(bundle, nodes)
     dealt = bundle.shards if bundle.shards.exists() or not spec.data.folders else None
     contexts = hosting.prepare(spec, bundle, nodes, dealt, range(spec.members) if arguments.contained else ())
+    starts = hosting.recover(contexts) | agreed_starts
     code = [Path(plugin.file).expanduser() for plugin in spec.plugins.values()]
     agreed = [bundle.initial, *code, *sorted(bundle.inherited.glob("*.npz"))]
     sealed = spec.model_copy(
@@ -70,13 +77,15 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     contexts = {node: replace(context, spec=sealed) for node, context in contexts.items()}
     if arguments.contained:
         watch.exit_once_closed(bundle, nodes)
-    return hosting.serve(contexts, arguments.launched)
+    return hosting.serve(contexts, starts, arguments.launched)
 
 
 def conclude(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     from peer.host import watch
 
-    hold(bundle.lock)
+    hold(take_lock(bundle.lock))
+    if arguments.wait:
+        recover(bundle, spec, arguments)
     bundle.summary.unlink(missing_ok=True)
     if arguments.wait:
         watch.wait_for_hosts(bundle, spec)
@@ -103,6 +112,7 @@ def conclude(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> in
 STEPS: dict[str, Callable[[Bundle, RunSpec, argparse.Namespace], int]] = {
     "prepare": prepare,
     "keys": make_keys,
+    "recover": recover,
     "run": run,
     "conclude": conclude,
 }

@@ -5,21 +5,20 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Generic, TypeVar
 
 from peer.runtime.allocator import keep_freed_memory
 from protocol.errors import InputError
-from protocol.record.files import take_lock
 
 T = TypeVar("T")
 
 _held_by_host: list[int] = []  # descriptors that children must not keep open
 
 
-def hold(lock: Path) -> None:
-    """Lock a file for as long as the host lives."""
-    _held_by_host.append(take_lock(lock))
+def hold(lock: int) -> None:
+    """Keep a lock's descriptor for as long as the host lives, and no longer."""
+    os.set_inheritable(lock, False)
+    _held_by_host.append(lock)
 
 
 def fork(work: Callable[[], int]) -> int:
@@ -48,11 +47,13 @@ class ChildCall(Generic[T]):
         self._answer, writer = os.pipe()
 
         def work() -> int:
-            outcome: T | InputError
+            outcome: T | InputError | OSError
             try:
                 outcome = call()
             except InputError as error:
                 outcome = InputError(str(error))
+            except OSError as error:
+                outcome = OSError(str(error))
             with open(writer, "wb") as pipe:
                 pickle.dump(outcome, pipe)
             return 0
@@ -65,7 +66,7 @@ class ChildCall(Generic[T]):
             answer = pipe.read()
         if os.waitpid(self._pid, 0)[1]:
             raise ChildProcessError(f"{self._what} failed")
-        outcome: T | InputError = pickle.loads(answer)
-        if isinstance(outcome, InputError):
+        outcome: T | InputError | OSError = pickle.loads(answer)
+        if isinstance(outcome, InputError | OSError):
             raise outcome
         return outcome

@@ -7,10 +7,10 @@ itself touches no tensor and no CUDA, or its forks would break.
 import gc
 import importlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from peer.host import devices
+from peer.host import devices, recovery
 from peer.host.dealing import deal
 from peer.host.forking import ChildCall
 from peer.host.preflight import preflight
@@ -21,6 +21,7 @@ from peer.runtime.context import Context
 from peer.runtime.store import Store
 from protocol.config.spec import RunSpec
 from protocol.record.folder import RunFolder
+from protocol.record.resume import LifeStart
 
 
 def prepare(
@@ -32,6 +33,8 @@ def prepare(
     training: bool = True,
 ) -> dict[int, Context]:
     """`sharers` run on this machine under other hosts. Only `training` peers must fit its memory."""
+    if run.initial.exists() or recovery.has_begun(run, nodes):
+        ChildCall(lambda: recovery.check_common_files(run), "checking the initial model").result()
     shards = _open_shards(spec, run, nodes, dealt)
     example = max(shards.values(), key=lambda shard: len(shard.train))
     sizes, slices = ChildCall(
@@ -61,9 +64,21 @@ def _import_for_all(spec: RunSpec) -> None:
         importlib.import_module("torch._dynamo")  # any `torch.optim` optimizer loads it
 
 
-def serve(contexts: dict[int, Context], launched: float, resume: bool = False) -> int:
+def recover(contexts: Mapping[int, Context]) -> dict[int, LifeStart]:
+    """Check and mend what these peers have stored, and return how each that has work left starts."""
+    first, nodes = next(iter(contexts.values())), list(contexts)
+    if not recovery.has_begun(first.run, nodes):
+        return dict.fromkeys(nodes, LifeStart())
+    shards = {node: context.shard for node, context in contexts.items()}
+    every = first.sizes.checkpoint_every(first.spec)
+    return ChildCall(
+        lambda: recovery.recover(first.spec, first.run, nodes, shards, every), "checking the stored files"
+    ).result()
+
+
+def serve(contexts: dict[int, Context], starts: Mapping[int, LifeStart], launched: float) -> int:
     """Run the peers until all have ended, and return the exit status that they alone would give."""
     gc.freeze()  # so that the children's collectors leave the shared pages alone
-    PeerSupervisor(contexts, launched).run(resume)
+    PeerSupervisor(contexts, launched).run(starts)
     states = {Store(each.run.peer(node)).history().state(alive=False) for node, each in contexts.items()}
     return 1 if "failed" in states else 130 if "interrupted" in states else 0

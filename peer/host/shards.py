@@ -27,9 +27,13 @@ class Shard:
     @cached_property
     def digest(self) -> str:
         """Of the training samples. A checkpoint holds it, so that a resume notices other data."""
-        digest = hashlib.sha256(repr(self.train.inputs.shape).encode() + self.train.labels.tobytes())
-        digest.update(self.train.inputs.data)
-        return digest.hexdigest()
+        return digest_of(self.train)
+
+
+def digest_of(samples: Samples) -> str:
+    digest = hashlib.sha256(repr(samples.inputs.shape).encode() + samples.labels.tobytes())
+    digest.update(samples.inputs.data)
+    return digest.hexdigest()
 
 
 def write_shard(folder: Path, data: Dataset, train: Samples, mean_samples: float | None = None) -> None:
@@ -63,8 +67,8 @@ def open_shards(folder: Path, nodes: Sequence[int]) -> dict[int, Shard]:
             train, classes = _open(mine, facts["version"]), tuple(facts["classes"])
             schema = Dataset(train, tests[test], classes, facts.get("preprocessing", {})).schema
             shards[node] = Shard(train, tests[test], schema, facts["mean_samples"], facts.get("warnings", ()))
-    except OSError as error:
-        raise InputError(f"cannot read the shards: {error}") from None
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"cannot read the shards in {folder}: {error}") from None
     return shards
 
 

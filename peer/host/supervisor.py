@@ -5,14 +5,15 @@ import mmap
 import os
 import signal
 import time
+from collections.abc import Mapping
 from functools import partial
 
 from peer.host.forking import fork
 from peer.runtime.context import Context
-from peer.runtime.loop import LifeStart, Loop
+from peer.runtime.loop import Loop
 from peer.runtime.store import Store
 from protocol.record import events as e
-from protocol.record.resume import is_over, resume_rounds
+from protocol.record.resume import LifeStart
 
 MAX_FUTILE_RESTARTS = 10  # in a row, each of which got no further than the one before
 LAST_WORDS = 1024  # bytes
@@ -33,15 +34,15 @@ class PeerSupervisor:
         self._last_words = mmap.mmap(-1, LAST_WORDS)  # of a peer that could not write to its log
         self._stopping = False
 
-    def run(self, resume: bool) -> None:
+    def run(self, starts: Mapping[int, LifeStart]) -> None:
         """Return once every peer has ended."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self._ask_to_stop())
-        for node, start in self._first_starts(resume).items():
+        for node, start in starts.items():
             if start.checkpoint is None and self._spec.first_round(node) and not start.rejoining:
                 self._late[node] = start
             else:
-                self._fork(node, start)
+                self._fork(node, start, self._launched)
         while self._running or self._late or self._restarts:
             self._start_due()
             self._end_frozen()
@@ -61,34 +62,17 @@ class PeerSupervisor:
             self._stores[node].folder.path.mkdir(parents=True, exist_ok=True)
             self._stores[node].folder.stop.touch()
 
-    def _first_starts(self, resume: bool) -> dict[int, LifeStart]:
-        histories = {node: store.history() for node, store in self._stores.items()}
-        checkpoints = {node: store.checkpoints() for node, store in self._stores.items()}
-        if resume:
-            every = next(iter(self._contexts.values())).sizes.checkpoint_every(self._spec)
-            rounds = resume_rounds(self._spec, histories, checkpoints, every)
-            return {node: LifeStart(self._launched, round, resumed=True) for node, round in rounds.items()}
-        return {
-            node: LifeStart(
-                self._launched,
-                max(checkpoints[node], default=None),
-                rejoining=history.phase not in ("waiting", "interrupted"),
-            )
-            for node, history in histories.items()
-            if not is_over(self._spec, node, history)
-        }
-
-    def _fork(self, node: int, start: LifeStart) -> None:
+    def _fork(self, node: int, start: LifeStart, launched: float) -> None:
         self._rounds[node] = start.checkpoint or 0
-        self._running[fork(partial(self._live, node, start))] = node
+        self._running[fork(partial(self._live, node, start, launched))] = node
         if self._stopping:
             self._leave_stop_note(node)
 
-    def _live(self, node: int, start: LifeStart) -> int:
+    def _live(self, node: int, start: LifeStart, launched: float) -> int:
         context = self._contexts[node]
         self._contexts.clear()  # which unmaps the other peers' shards from this process
         try:
-            return Loop(context, start, partial(self._rounds.__setitem__, node)).run()
+            return Loop(context, start, launched, partial(self._rounds.__setitem__, node)).run()
         except OSError as error:
             words = f"peer {self._spec.name(node)}: {error}".encode()
             self._last_words[:] = words[:LAST_WORDS].ljust(LAST_WORDS, b"\0")
@@ -103,7 +87,7 @@ class PeerSupervisor:
         if reached is None and self._late and not self._restarts:
             reached = min(map(self._spec.first_round, self._late))
         for node in [node for node in self._late if self._spec.first_round(node) <= (reached or 0)]:
-            self._fork(node, LifeStart(time.time(), resumed=self._late.pop(node).resumed))
+            self._fork(node, self._late.pop(node), time.time())
         nobody_to_rejoin = (
             not self._running and len(self._contexts) == self._spec.members and self._spec.edges
         )
@@ -115,7 +99,7 @@ class PeerSupervisor:
             elif when <= time.monotonic():
                 del self._restarts[node]
                 checkpoint = max(self._stores[node].checkpoints(), default=None)
-                self._fork(node, LifeStart(time.time(), checkpoint, rejoining=True))
+                self._fork(node, LifeStart(checkpoint, rejoining=True), time.time())
 
     def _call_off(self, node: int) -> None:
         store = self._stores[node]

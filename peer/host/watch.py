@@ -1,13 +1,16 @@
 """Follows the hosts of a run's containers through the files that they lock and write."""
 
+import contextlib
 import os
 import signal
 import time
 
+from peer.host.forking import hold
 from peer.runtime.store import Store
 from protocol.config.spec import RunSpec
+from protocol.errors import InputError
 from protocol.record.bundle import Bundle
-from protocol.record.files import is_locked
+from protocol.record.files import is_locked, take_lock
 from protocol.record.resume import is_over
 
 LOOK_EVERY = 0.25  # seconds
@@ -16,6 +19,15 @@ LOOK_EVERY = 0.25  # seconds
 def is_claimed(bundle: Bundle, node: int) -> bool:
     """Whether the member's host or its peer is running."""
     return is_locked(bundle.claim(node)) or is_locked(bundle.peer(node).pid)
+
+
+def claim(bundle: Bundle, spec: RunSpec, node: int) -> None:
+    """Of two hosts that ask for a member at once, one is refused."""
+    bundle.peer(node).path.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(BlockingIOError):
+        if not is_claimed(bundle, node):
+            return hold(take_lock(bundle.claim(node), wait=False))
+    raise InputError(f"peer {spec.name(node)} is already running from {bundle.home}")
 
 
 def wait_for_hosts(bundle: Bundle, spec: RunSpec) -> None:

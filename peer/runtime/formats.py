@@ -1,8 +1,10 @@
 """Arrays on disk: NPZ and safetensors files that carry the format's version, and synthetic sets."""
 
 import contextlib
+import errno
 import io
-import zipfile
+import json
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,12 +27,19 @@ from protocol.wire.payload import join
 Arrays = dict[str, np.ndarray]
 
 
+class DamagedFileError(OSError):
+    """A stored file is not as it was written."""
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """A parser may raise anything on damaged bytes; zipfile even seeks to before the file's start."""
     try:
         yield
-    except (safetensors.SafetensorError, zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError):
-        raise OSError(f"{path} is damaged; delete it, and resume") from None
+    except Exception as error:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno != errno.EINVAL):
+            raise
+        raise DamagedFileError(f"{path} is damaged") from None
 
 
 def write_npz(path: Path, **arrays: Any) -> None:
@@ -40,14 +49,27 @@ def write_npz(path: Path, **arrays: Any) -> None:
 
 
 def write_tensors(path: Path, arrays: Arrays, **metadata: str) -> None:
-    write_atomically(path, safetensors.numpy.save(arrays, {"version": str(FORMAT), **metadata}))
+    metadata["version"] = str(FORMAT)
+    write_atomically(path, safetensors.numpy.save(arrays, metadata | {"crc32": _crc32(arrays, metadata)}))
 
 
 def read_tensors(path: Path) -> tuple[Arrays, dict[str, str]]:
     """The arrays and the metadata."""
     with reading(path), safetensors.safe_open(path, "np") as file:
-        check_version(path, int(file.metadata()["version"]))
-        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+        metadata = file.metadata()
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if "crc32" in metadata and metadata.pop("crc32") != _crc32(arrays, metadata):
+            raise ValueError("wrong checksum")
+        check_version(path, int(metadata["version"]))
+        return arrays, metadata
+
+
+def _crc32(arrays: Arrays, metadata: dict[str, str]) -> str:
+    """Unlike NPZ, safetensors has no checksum of its own. Format 1 stored none."""
+    checksum = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].ravel().data, zlib.crc32(name.encode(), checksum))
+    return str(checksum)
 
 
 def stored_schema(run: RunFolder) -> Schema | None:
@@ -100,6 +122,11 @@ def read_set(path: Path) -> tuple[SyntheticSet, Samples, int]:
         counts, payload = tuple(file["counts"].tolist()), bytes(join(carried))
         held = SyntheticSet(int(path.stem), int(file["since"]), counts, per_class, packed.shape[1:], payload)
         return held, Samples(packed, labels), int(file["hops"])
+
+
+def copy_set(source: Path, path: Path, hops: int) -> None:
+    with np.load(source) as file:
+        write_npz(path, **{name: file[name] for name in file if name not in ("version", "hops")}, hops=hops)
 
 
 def set_files(folder: Path) -> list[Path]:

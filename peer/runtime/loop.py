@@ -8,7 +8,6 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from peer.net.keys import public_keys, secret_key
 from peer.net.transport import Transport
@@ -20,27 +19,21 @@ from protocol.node import actions as a
 from protocol.node.machine import Node
 from protocol.record import events as e
 from protocol.record.files import take_lock
-from protocol.record.resume import kept_checkpoints
+from protocol.record.resume import LifeStart, kept_checkpoints
 from protocol.wire.encoding import Encoding
 
 TICK = 0.2  # seconds
 MAX_COMPLAINTS = 100  # log lines a minute about one sender, so that nobody can fill the disk with them
 
 
-@dataclass(frozen=True)
-class LifeStart:
-    """How a life of a peer begins."""
-
-    launched: float  # when the user asked for it
-    checkpoint: int | None = None
-    resumed: bool = False  # together with all the others
-    rejoining: bool = False  # while the others went on
-
-
 class Loop:
-    def __init__(self, context: Context, start: LifeStart, progress: Callable[[int], None]) -> None:
+    def __init__(
+        self, context: Context, start: LifeStart, launched: float, progress: Callable[[int], None]
+    ) -> None:
+        """`launched` is when the user asked for this life."""
         self._context = context
         self._start = start
+        self._launched = launched
         self._progress = progress
         kept = kept_checkpoints(context.spec, context.me, context.sizes.checkpoint_every(context.spec))
         self._store = Store(context.run.peer(context.me), kept)
@@ -86,12 +79,14 @@ class Loop:
                 pid=os.getpid(),
                 incarnation=store.history().lives,
                 resumed=start.resumed,
-                launched=start.launched,
+                launched=self._launched,
                 device=str(context.placement),
                 threads=context.placement.threads,
                 address=str(spec.addresses[me]),
             )
         )
+        for text in start.warnings:
+            store.log(e.Warned(topic="damaged", text=text))
         saved, sets = store.go_back_to(start.checkpoint), store.sets()
         node = Node(
             spec,

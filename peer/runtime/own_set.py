@@ -1,5 +1,6 @@
 """A peer's own synthetic set: condensed once, and cached by shard, settings and seed."""
 
+import contextlib
 import hashlib
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ from peer.data.records import Samples
 from peer.learning.learner import seed_libraries
 from peer.methods.method import Method
 from peer.runtime.context import Context
-from peer.runtime.formats import as_set, write_npz
+from peer.runtime.formats import DamagedFileError, as_set, reading, write_npz
 from peer.runtime.store import Store
 from peer.tasks.task import Condensed
 from protocol.record import events as e
@@ -66,9 +67,10 @@ def _cache_path(context: Context, method: Method) -> Path | None:
 def _read(path: Path | None) -> Condensed | None:
     if path is None or not path.exists():
         return None
-    with np.load(path) as file:
+    with contextlib.suppress(DamagedFileError), reading(path), np.load(path) as file:
         nearest = next(iter(file["nearest"].tolist()), None)
         return Condensed(Samples(file["packed"], file["labels"]), int(file["withheld"]), nearest)
+    return None
 
 
 def _condense(context: Context, method: Method, path: Path | None) -> Condensed:

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from peer.data.records import Samples
+from peer.host.shards import Shard, digest_of
 from peer.runtime.formats import Arrays, read_set, read_tensors, reading, set_files, write_set, write_tensors
 from protocol.config.sizes import Sizes
 from protocol.record import events, migration
+from protocol.record.files import write_atomically
 from protocol.record.folder import PeerFolder
 from protocol.record.history import History
 from protocol.record.resume import KEPT_CHECKPOINTS
@@ -52,6 +54,16 @@ class Store:
         except OSError as error:
             raise OSError(f"cannot write {self.folder.events.name}: {error.strerror}") from None
 
+    def keep_digests(self, shard: Shard) -> None:
+        """So that a resume notices other samples."""
+        write_atomically(self.folder.digests, _digests(shard))
+
+    def matches_digests(self, shard: Shard) -> bool:
+        """A file that is missing or cut short tells nothing."""
+        return not self.folder.digests.exists() or _digests(shard).startswith(
+            self.folder.digests.read_bytes()
+        )
+
     def checkpoints(self) -> list[int]:
         return sorted(int(path.stem) for path in self.folder.checkpoints.glob("[0-9]*.safetensors"))
 
@@ -61,7 +73,10 @@ class Store:
     def save_checkpoint(self, round: int, checkpoint: Checkpoint) -> None:
         write_tensors(self._checkpoint(round), checkpoint.arrays, state=json.dumps(checkpoint.state))
         for old in self.checkpoints()[: -self._kept]:
-            self._checkpoint(old).unlink()
+            self.drop_checkpoint(old)
+
+    def drop_checkpoint(self, round: int) -> None:
+        self._checkpoint(round).unlink()
 
     def read_checkpoint(self, round: int) -> Checkpoint:
         path = self._checkpoint(round)
@@ -77,13 +92,18 @@ class Store:
         saved = None if round is None else self.read_checkpoint(round)
         for later in self.checkpoints():
             if round is None or later > round:
-                self._checkpoint(later).unlink()
+                self.drop_checkpoint(later)
         return saved
 
+    def set_file(self, origin: int) -> Path:
+        return self.folder.sets / f"{origin}.npz"
+
     def keep_set(self, kept: SyntheticSet, hops: int, sizes: Sizes) -> None:
-        write_set(
-            self.folder.sets / f"{kept.origin}.npz", kept, hops, Samples(*set_arrays(kept, sizes)), sizes
-        )
+        write_set(self.set_file(kept.origin), kept, hops, Samples(*set_arrays(kept, sizes)), sizes)
 
     def sets(self) -> list[tuple[SyntheticSet, int]]:
         return [(held, hops) for held, _, hops in map(read_set, set_files(self.folder.sets))]
+
+
+def _digests(shard: Shard) -> bytes:
+    return f"train {shard.digest}\ntest {digest_of(shard.test)}\n".encode()

@@ -67,9 +67,8 @@ class Worker(threading.Thread):
         spec, shard, sizes = context.spec, context.shard.train, context.sizes
         self._task, model = context.load_model()
         self._learner = Learner(method_class(spec), self._task, model, context.me, shard)
+        self._store.keep_digests(context.shard)
         if self._saved:
-            if self._saved.state["shard"] != context.shard.digest:
-                raise OSError("the data has changed since the checkpoint; restore it, or start a new run")
             self._learner.load_state_dict(self._saved.arrays, self._saved.state["learner"])
             self._saved = None
         self._store.log(

@@ -57,6 +57,10 @@ class Bundle(RunFolder):
         """Locked by the member's host, also while the peer is starting or waits for a restart."""
         return self.peer(node).path / "host.lock"
 
+    def gate(self, node: int) -> Path:
+        """Holds what a check of all members found, and is locked during it; see `peer/host/gates.py`."""
+        return self.peer(node).path / "gate"
+
     def closed(self, node: int) -> Path:
         """Says, by existing, that the run finished without this member."""
         return self.peer(node).path / "closed"

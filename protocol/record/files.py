@@ -11,9 +11,13 @@ from typing import Any
 def take_lock(path: Path, *, wait: bool = True, mode: int = 0o644) -> int:
     """Lock a file until the returned descriptor is closed. Without `wait`, it may raise `BlockingIOError`."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, mode)
-    if not _flock(path, descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)):
+    try:
+        while not _flock(path, descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)):
+            if is_locked(path):  # or else someone was only looking
+                raise BlockingIOError(f"{path} is locked")
+    except OSError:
         os.close(descriptor)
-        raise BlockingIOError(f"{path} is locked")
+        raise
     return descriptor
 
 

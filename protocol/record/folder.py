@@ -35,6 +35,11 @@ class PeerFolder:
         return self.path / "stop"
 
     @property
+    def digests(self) -> Path:
+        """Of its training and test samples."""
+        return self.path / "digests"
+
+    @property
     def model(self) -> Path:
         return self.path / "model.safetensors"
 

@@ -2,21 +2,34 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from protocol.config.spec import RunSpec
-from protocol.record.history import History
+from protocol.record.history import GONE, History
 
 KEPT_CHECKPOINTS = 2
 MAX_KEPT_CHECKPOINTS = 10
 
 
-def _in_step(spec: RunSpec) -> bool:
+@dataclass(frozen=True)
+class LifeStart:
+    """How a life of a peer begins."""
+
+    checkpoint: int | None = None
+    resumed: bool = False  # together with all the others
+    rejoining: bool = False  # while the others went on
+    warnings: tuple[str, ...] = ()  # about stored files that were damaged
+
+
+def in_step(spec: RunSpec) -> bool:
+    """Whether peers wait for each other in every round."""
     return spec.exchange.strategy != "gossip" and bool(spec.edges)
 
 
 def kept_checkpoints(spec: RunSpec, node: int, every: int) -> int:
     """Peers d hops apart may be killed d rounds apart, and must still have a checkpoint in common."""
-    if not every or not _in_step(spec):
+    if not every or not in_step(spec):
         return KEPT_CHECKPOINTS
     hops = spec.hops_to_furthest(node)
     detours = sum(event.is_final for event in spec.churn.events) if spec.hub is None else 0
@@ -33,6 +46,33 @@ def is_over(spec: RunSpec, node: int, history: History) -> bool:
     )
 
 
+def awaits_scoring(spec: RunSpec, summary: Mapping[str, Any]) -> bool:
+    """Whether a run finished, but its host was killed before it scored the models on the departed's data."""
+    return (
+        summary["state"] == "finished"
+        and not spec.data.folders
+        and not (summary["departed_accuracy"] or summary.get("departed_metrics"))
+        and any(peer["state"] in GONE and peer["samples"] for peer in summary["peers"])
+    )
+
+
+def first_starts(
+    spec: RunSpec, histories: Mapping[int, History], checkpoints: Mapping[int, Sequence[int]], every: int
+) -> dict[int, LifeStart]:
+    """The peers that a host starts. Only one that has all members can take them back to a common round."""
+    if len(histories) == spec.members:
+        resumed = any(history.lives for history in histories.values())
+        rounds = resume_rounds(spec, histories, checkpoints, every)
+        return {node: LifeStart(round, resumed) for node, round in rounds.items()}
+    return {
+        node: LifeStart(
+            max(checkpoints[node], default=None), rejoining=history.phase not in ("waiting", "interrupted")
+        )
+        for node, history in histories.items()
+        if not is_over(spec, node, history)
+    }
+
+
 def resume_rounds(
     spec: RunSpec, histories: Mapping[int, History], checkpoints: Mapping[int, Sequence[int]], every: int = 0
 ) -> dict[int, int | None]:
@@ -43,7 +83,13 @@ def resume_rounds(
     """
     over = {node: history.round for node, history in histories.items() if is_over(spec, node, history)}
     rest = {node for node in histories if node not in over}
-    if not _in_step(spec) or all(histories[node].phase in ("interrupted", "waiting") for node in rest):
+
+    def can_go_on_where_it_stopped(node: int) -> bool:
+        history = histories[node]
+        is_saved = history.round in checkpoints[node] or history.round <= spec.first_round(node)
+        return history.phase in ("interrupted", "waiting") and is_saved
+
+    if not in_step(spec) or all(map(can_go_on_where_it_stopped, rest)):
         return {node: max(checkpoints[node], default=None) for node in sorted(rest)}
     young = {node for node in histories if len(checkpoints[node]) < kept_checkpoints(spec, node, every)}
     chosen: dict[int, int | None] = {}

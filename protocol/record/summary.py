@@ -7,6 +7,7 @@ from typing import Any
 from protocol.config.spec import FORMAT, RunSpec
 from protocol.record import events as e
 from protocol.record.history import History
+from protocol.record.resume import is_over
 from protocol.record.warnings import warnings_of
 
 METRICS = (*e.CLASS_METRICS, "loss")  # those with a key of their own in the summary
@@ -82,7 +83,9 @@ def _outcome(
         return "interrupted", None
     if any(states[node] == "finished" for node in range(spec.nodes)):
         return "finished", None
-    return "failed", "no peer is left: all left or were killed before the last round"
+    if not all(is_over(spec, node, histories[node]) for node in range(spec.nodes)):
+        return "failed", "the peers were killed, or could not write, before the last round; `resume` goes on"
+    return "failed", "no peer is left: all left or crashed before the last round, as scheduled"
 
 
 def _who(names: list[str]) -> str:
