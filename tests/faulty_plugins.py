@@ -22,8 +22,9 @@ import condense
 
 @functools.cache
 def _me():
+    """None in the check before the start, which no fault is meant for."""
     pids = Path(os.environ["FAULTS_RUN"]).glob("peers/*/pid")
-    return next(int(path.parent.name) for path in pids if path.read_text() == f"{os.getpid()}\n")
+    return next((int(path.parent.name) for path in pids if path.read_text() == f"{os.getpid()}\n"), None)
 
 
 def _commit(fault, output):
@@ -49,7 +50,7 @@ def _commit(fault, output):
 
 
 def _at(step, output=None):
-    for fault in json.loads(os.environ["FAULTS"]):
+    for fault in json.loads(os.environ["FAULTS"]) if _me() is not None else ():
         if fault.get("peer", _me()) == _me() and fault.get("step", step) == step:
             with open(os.environ["FAULTS_RUN"] + ".fired", "a") as fired:
                 fired.write(f"{_me()} {fault['do']}\n")

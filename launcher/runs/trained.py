@@ -46,10 +46,13 @@ def predict(
     if not is_export(path):
         run = Run(path)
         options = ["--peers", _chosen_peer(run, peer), *_run_code(run, code)]
-    elif peer is not None or code.get("model"):
-        raise InputError(f"{path} is an export, which holds one whole model; drop --peer and --model")
+    elif peer is not None:
+        raise InputError(f"{path} is an export, which holds one peer's model; drop --peer")
     else:
-        options = [*_named_code(path, read_description(path)[0], {"task": code.get("task")}, trusted=False)]
+        settings = read_description(path)[0]
+        # The program stands for the model, but an encoder may be built from its code.
+        needed = {role: file for role, file in code.items() if role != "model" or settings.model.has_encoder}
+        options = [*_named_code(path, settings, needed, trusted=False)]
     with tempfile.NamedTemporaryFile("w") as listing:
         json.dump([str(given.expanduser()) for given in inputs], listing)
         listing.flush()

@@ -37,8 +37,9 @@ def prepare(
         ChildCall(lambda: recovery.check_common_files(run), "checking the initial model").result()
     shards = _open_shards(spec, run, nodes, dealt)
     example = max(shards.values(), key=lambda shard: len(shard.train))
+    counts = [len(shard.train) for node, shard in shards.items() if node != spec.hub]
     sizes, slices = ChildCall(
-        lambda: preflight(spec, run, example, nodes if training else []), "building the model"
+        lambda: preflight(spec, run, example, nodes if training else [], counts), "building the model"
     ).result()
     placements = devices.place(sorted({*nodes, *sharers}), slices, devices.cores())
     return {node: Context(spec, sizes, run, node, shards[node], placements[node]) for node in nodes}

@@ -17,6 +17,7 @@ from peer.data.merging import with_classes
 from peer.data.records import Dataset, Samples
 from peer.learning.pretrained import load_fitting, read_weights
 from peer.runtime.formats import as_set, read_set, run_schema, set_files, stored_schema, write_set
+from peer.runtime.initial import restore_unsaved
 from peer.tasks.registry import build_model, make_task
 from protocol.config.sizes import Schema
 from protocol.config.spec import RunSpec
@@ -156,4 +157,5 @@ def take_model(spec: RunSpec, schema: Schema, module: nn.Module) -> None:
                 if before.shape == (len(old), *rows.shape[1:]):
                     rows[places[places >= 0]] = before[places >= 0]
                     given[name] = rows.movedim(0, axis)
+    restore_unsaved(module, earlier.run)
     load_fitting(module, given, f"--from {spec.from_run}: its model is not this run's {spec.model.name}")

@@ -1,22 +1,22 @@
 """Before any peer starts: make the initial model, find the devices, and refuse what cannot work."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 
-import psutil
 import torch
 from torch import nn
 
 from peer.host import devices
 from peer.host.inheritance import take_model
+from peer.host.memory import available_memory
+from peer.host.model_trial import batch_sizes, find_local_buffers, is_own_model, try_batches
 from peer.host.shards import Shard
 from peer.host.trial import rehearse
 from peer.learning import models
 from peer.learning.flat import FlatModel, state_arrays
 from peer.learning.pretrained import load_pretrained
 from peer.plugins import blamed_on
-from peer.runtime.formats import write_tensors
+from peer.runtime.initial import local_buffers, unsaved_arrays, write_initial
 from peer.tasks.registry import build_model, make_task
 from peer.tasks.task import Task
 from protocol.config.sizes import Sizes
@@ -29,7 +29,9 @@ GIB = 2**30
 PROCESS_BYTES = {"cpu": 40 * 2**20, "cuda": 600 * 2**20}  # what a peer needs whatever its model
 
 
-def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int]) -> tuple[Sizes, list[str]]:
+def preflight(
+    spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int], shard_sizes: Collection[int] = ()
+) -> tuple[Sizes, list[str]]:
     """The run's sizes, and the GPU slices that this machine's `nodes` share."""
     cards = torch.cuda.device_count() if spec.device != "cpu" and torch.cuda.is_available() else 0
     listing = devices.list_cards() if cards else ""
@@ -38,16 +40,11 @@ def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int])
     torch.default_generator.manual_seed(spec.seed)
     task = make_task(spec, shard.schema)
     module = build_model(task)
+    batches = batch_sizes(spec, shard_sizes or [len(shard.train)])
+    _check_batch_normalization(spec, module, batches[0])
     if not run.initial.exists():
-        _initialize(spec, task, module)
-        write_tensors(run.initial, state_arrays(module), schema=shard.schema.model_dump_json())
-    model = FlatModel(spec.model, module, "cpu")
-    if spec.train.batch_size == 1 and any(
-        isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.training for layer in module.modules()
-    ):
-        raise InputError(
-            f"{spec.model.name} uses batch normalization, which needs a --batch-size of 2 or more"
-        )
+        _store_initial(spec, run, task, module, shard)
+    model = FlatModel(spec.model, module, "cpu", local_buffers(run))
     with blamed_on(spec.method, spec.task, spec.model.name):
         shared, sets = rehearse(spec, task, model, shard.train)
         sizes = Sizes(**dict(shard.schema), values=len(model.values), shared=shared, sets=sets)
@@ -57,7 +54,27 @@ def preflight(spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int])
             f"{spec.network.max_message:,}; raise network.max_message, or set model.wire=float16"
         )
     _check_memory(spec, task, model, sizes, nodes, "cuda" if slices else "cpu")
+    if is_own_model(spec):  # only now that the batches are known to fit the memory
+        with blamed_on(spec.task, spec.model.name):
+            try_batches(task, model, shard.train, batches)
     return sizes, slices
+
+
+def _check_batch_normalization(spec: RunSpec, module: nn.Module, least_batch: int) -> None:
+    layers = () if spec.model.freeze or spec.model.has_encoder else module.modules()
+    if least_batch == 1 and any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
+        setting = "--batch-size" if spec.train.batch_size == 1 else "synthetic.batch_size"
+        raise InputError(f"{spec.model.name} uses batch normalization, which needs a {setting} of 2 or more")
+
+
+def _store_initial(spec: RunSpec, run: RunFolder, task: Task, module: nn.Module, shard: Shard) -> None:
+    _initialize(spec, task, module)
+    arrays, local = state_arrays(module), set[str]()
+    if is_own_model(spec):
+        with blamed_on(spec.task, spec.model.name):
+            arrays |= unsaved_arrays(module)
+            local = find_local_buffers(task, arrays, shard.train)
+    write_initial(run, arrays, shard.schema, local)
 
 
 def _initialize(spec: RunSpec, task: Task, module: nn.Module) -> None:
@@ -91,7 +108,7 @@ def _check_memory(
                 2 + bool(spec.train.drift) + bool(spec.exchange.momentum)
             )
         need += PROCESS_BYTES[device] + computing + travelling * sizes.payload_bytes(spec)
-    if need > (available := _available_memory()):
+    if need > (available := available_memory()):
         raise InputError(
             f"{len(nodes)} peers with {spec.model.name} would need about {need / GIB:.1f} GiB of memory, and "
             f"{available / GIB:.1f} GiB is available; lower --nodes, --degree or --batch-size, "
@@ -108,10 +125,3 @@ def _activation_bytes(task: Task, model: FlatModel) -> int:
     with torch.no_grad():
         model.module.eval()(task.inputs(models.blank_batch(task.schema)))
     return sum(outputs) // 2
-
-
-def _available_memory() -> int:
-    limit = Path("/sys/fs/cgroup/memory.max")  # a container's or a batch job's
-    text = limit.read_text().strip() if limit.exists() else "max"
-    available: int = psutil.virtual_memory().available
-    return min(available, int(text)) if text.isdigit() else available

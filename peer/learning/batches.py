@@ -38,6 +38,11 @@ class Augmentation:
         return inputs
 
 
+def batch_size(wanted: int, samples: int) -> int:
+    """A lone sample is taken twice, since batch normalization needs two."""
+    return min(wanted, max(2, samples)) if samples else 0
+
+
 class Stream:
     """Batches of one size, from one pool of samples that stays on the device."""
 
@@ -46,8 +51,7 @@ class Stream:
     ) -> None:
         """With `by_class`, every class is drawn equally often. Otherwise it passes over the pool in turns."""
         self.samples = len(pool.labels)
-        # A lone sample is taken twice, since batch normalization needs two.
-        self.size = min(size, max(2, self.samples)) if self.samples else 0
+        self.size = batch_size(size, self.samples)
         self.order = np.empty(0, np.int64)  # what is left of the current pass
         self._inputs = torch.from_numpy(pool.inputs).to(device)
         self._labels = torch.from_numpy(pool.labels).to(device)

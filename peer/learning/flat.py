@@ -1,6 +1,6 @@
 """A model whose shared numbers all lie in one flat buffer, so that mixing and updates are single calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,10 @@ def _spans(tensors: Sequence[Tensor]) -> list[slice]:
 class FlatModel:
     """`values` holds the trained parameters, and then the running statistics. Frozen tensors are left out."""
 
-    def __init__(self, settings: ModelSettings, module: nn.Module, device: str) -> None:
+    def __init__(
+        self, settings: ModelSettings, module: nn.Module, device: str, local: Collection[str] = ()
+    ) -> None:
+        """`local` names the buffers that do not travel."""
         self.device = device
         self._channels_last = models.layout_of(settings.name) == torch.channels_last
         self.module = module.to(device)
@@ -36,6 +39,7 @@ class FlatModel:
             module.to(memory_format=torch.channels_last)
         self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         stored = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
+        stored -= {id(buffer) for name, buffer in module.named_buffers() if name in local}
         buffers = [buffer for buffer in self._trained.buffers() if id(buffer) in stored]
         self.counters = [buffer for buffer in buffers if not buffer.is_floating_point()]
         shared = [*self.parameters, *(buffer for buffer in buffers if buffer.is_floating_point())]
@@ -47,6 +51,12 @@ class FlatModel:
         self.statistics = self.values[len(self.weights) :]
         self.gradient = torch.zeros_like(self.weights)
         self.gradients = self._views(self.gradient, self.parameters)
+        self._buffers = [
+            (layer, name, buffer, buffer.data)
+            for layer in self._trained.modules()
+            for name, buffer in layer.named_buffers(recurse=False)
+            if id(buffer) in stored and buffer.is_floating_point()
+        ]
         self.train()
 
     def _views(self, flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -78,6 +88,14 @@ class FlatModel:
         else:
             found = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
             torch._foreach_copy_(self.gradients, found)
+            self._take_back_buffers()
+
+    def _take_back_buffers(self) -> None:
+        """A layer that assigns a new tensor to its buffer would take it out of `values`."""
+        for layer, name, buffer, view in self._buffers:
+            if (now := layer._buffers[name]) is not None and now.data_ptr() != view.data_ptr():
+                buffer.data = view.copy_(now.detach())
+                layer._buffers[name] = buffer
 
     def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from peer.learning.state import untouched
 from peer.plugins import blamed_on
 from protocol.config.sizes import Schema
 from protocol.errors import InputError
@@ -145,14 +146,14 @@ def blank_batch(schema: Schema) -> torch.Tensor:
 
 
 def tried(model: object, name: str, inputs: torch.Tensor, classes: int) -> nn.Module:
-    """A user's model, tried once, which also sizes lazy layers and shows which layer runs last."""
+    """A user's model, tried once without teaching it anything. That sizes lazy layers and finds the head."""
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} must return a torch.nn.Module, not {type(model).__name__}")
     hooks = [
         layer.register_forward_hook(lambda *_, key=key: setattr(model, _HEAD_NAME, key))
         for key, layer in _linear_layers(model).items()
     ]
-    with blamed_on(name), torch.no_grad():
+    with blamed_on(name), untouched(model), torch.no_grad():
         logits = main_output(model.eval()(inputs))
     for hook in hooks:
         hook.remove()

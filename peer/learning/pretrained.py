@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from peer.learning import hub
 from peer.learning.models import TORCHVISION_NAMES, head
 from protocol.errors import InputError
 
@@ -31,23 +33,18 @@ def load_pretrained(model: nn.Module, name: str, source: str) -> None:
     while given and not wanted.keys() & given.keys() and len({key.split(".")[0] for key in given}) == 1:
         given = {key.partition(".")[2]: value for key, value in given.items() if "." in key}
     given = backbone(given)
-    check_fit(wanted, given, f"the pretrained weights {source!r} do not fit {name}")
-    model.load_state_dict(given, strict=False)
+    _load(model, wanted, given, f"the pretrained weights {source!r} do not fit {name}")
 
 
 def load_fitting(model: nn.Module, given: Mapping[str, torch.Tensor], problem: str) -> None:
-    """Load a whole state dict. A buffer may be infinite, like a mask, or resize itself, like an observer."""
-    buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
-    wanted = {key: value for key, value in model.state_dict().items() if key not in buffers}
-    check_fit(wanted, {key: value for key, value in given.items() if key not in buffers}, problem)
-    try:
-        model.load_state_dict(given)
-    except RuntimeError as error:
-        raise InputError(f"{problem}: {' '.join(str(error).split())[:300]}") from None
+    """Load a whole state dict, or refuse it."""
+    _load(model, model.state_dict(), given, problem)
 
 
-def check_fit(wanted: Mapping[str, torch.Tensor], given: Mapping[str, torch.Tensor], problem: str) -> None:
-    """Refuse weights unless they have just the wanted names and shapes, and are finite."""
+def _load(
+    model: nn.Module, wanted: Mapping[str, torch.Tensor], given: Mapping[str, torch.Tensor], problem: str
+) -> None:
+    """Refuse weights unless they have just the wanted names and shapes, finite where the model's are."""
     if missing := [key for key in wanted if key not in given]:
         raise InputError(
             f"{problem}: {len(missing)} of {len(wanted)} tensors are missing, first {missing[0]}"
@@ -55,10 +52,20 @@ def check_fit(wanted: Mapping[str, torch.Tensor], given: Mapping[str, torch.Tens
     if extra := [key for key in given if key not in wanted]:
         raise InputError(f"{problem}: the model has no place for {len(extra)} tensors, first {extra[0]}")
     for key, tensor in given.items():
-        if tensor.shape != wanted[key].shape:
+        if tensor.shape != wanted[key].shape and not _resizes_itself(model, key):
             raise InputError(f"{problem}: {key} is {tuple(tensor.shape)}, not {tuple(wanted[key].shape)}")
-        if not tensor.isfinite().all():
+        if not tensor.isfinite().all() and wanted[key].numel() and wanted[key].isfinite().all():
             raise InputError(f"{problem}: {key} holds NaN or infinity")
+    try:
+        model.load_state_dict(given, strict=False)
+    except RuntimeError as error:
+        raise InputError(f"{problem}: {' '.join(str(error).split())}") from None
+
+
+def _resizes_itself(model: nn.Module, key: str) -> bool:
+    """Observers and their like have a buffer that is empty or a single number until they have seen data."""
+    buffer = dict(model.named_buffers(remove_duplicate=False)).get(key)
+    return buffer is not None and buffer.numel() <= 1
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
@@ -96,6 +103,19 @@ def locate(name: str, source: str) -> Path:
     if path.suffix.lower() in FILE_SUFFIXES or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
         raise InputError(f"the pretrained weights {source!r} are neither a file nor a Hugging Face id")
     return _from_hub(source)
+
+
+def file_beside(weights: Path, source: str, name: str) -> Path:
+    """Where another file of the weights' folder or repository lies, if there is such a file."""
+    if not (weights.with_name(name).exists() or Path(source).expanduser().exists()):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import EntryNotFoundError
+
+        revision = weights.parent.name
+        if try_to_load_from_cache(source, name, revision=revision) is None:  # else it is known to be absent
+            with hub.blamed(f"cannot get {name} of {source} from Hugging Face"), suppress(EntryNotFoundError):
+                hf_hub_download(source, name, revision=revision)
+    return weights.with_name(name)
 
 
 def _default(name: str) -> Path:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-import safetensors.torch
 import torch
 
 from peer.host.devices import Placement
 from peer.host.shards import Shard
 from peer.learning.flat import FlatModel
 from peer.plugins import place_of
+from peer.runtime.formats import read_tensors
+from peer.runtime.initial import local_buffers, restore
 from peer.tasks.registry import build_model, make_task
 from peer.tasks.task import Task
 from protocol.config.sizes import Sizes
@@ -29,9 +30,8 @@ class Context:
         """Take this process's slice, and build the run's initial model on it. Call it after the fork."""
         self.placement.claim()
         task = make_task(self.spec, self.sizes)
-        module = build_model(task)
-        module.load_state_dict(safetensors.torch.load_file(self.run.initial))
-        return task, FlatModel(self.spec.model, module, self.placement.device)
+        module = restore(build_model(task), read_tensors(self.run.initial)[0])
+        return task, FlatModel(self.spec.model, module, self.placement.device, local_buffers(self.run))
 
     def explain(self, error: BaseException) -> str:
         """An error as the one line that the user sees."""

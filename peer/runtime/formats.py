@@ -72,12 +72,15 @@ def _crc32(arrays: Arrays, metadata: dict[str, str]) -> str:
     return str(checksum)
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    with reading(path), safetensors.safe_open(path, "np") as file:
+        return dict(file.metadata())
+
+
 def stored_schema(run: RunFolder) -> Schema | None:
     """What a run decided about its samples, once and for all. Format 1 did not store that."""
-    if not run.initial.exists():
-        return None
-    with reading(run.initial), safetensors.safe_open(run.initial, "np") as file:
-        text = file.metadata().get("schema")
+    text = run.initial.exists() and read_metadata(run.initial).get("schema")
+    with reading(run.initial):
         return Schema.model_validate_json(text) if text else None
 
 

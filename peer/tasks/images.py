@@ -2,59 +2,24 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 import condense
 from peer.api import Augmentation, Dataset, InputError, Samples, Task
 from peer.learning import models
+from peer.learning.normalization import doubts_about, normalization_for
+from peer.tasks.jitter import Jitter
 from peer.tasks.task import EVALUATION_NUMBERS, Condensed
 from protocol.config.sizes import SetFormat
 from protocol.record import migration
 
 IMAGES_IN_BUDGET = 1500
-
-
-@dataclass(frozen=True)
-class Jitter(Augmentation):
-    """Shifts, zooms and mirrors. What it draws is the 2 x 3 matrix that warps each picture."""
-
-    sides: tuple[int, ...]  # width and height
-    shift: float = 0  # of the side; in whole pixels, which keeps a picture sharp, unless it is also zoomed
-    scale: float = 0
-    flip: bool = False
-    width = 6
-
-    @property
-    def _is_on(self) -> bool:
-        return bool(self.shift or self.scale or self.flip)
-
-    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        warps = np.zeros((count, self.width), np.float32)
-        if self._is_on:
-            zoom = 1 + self.scale * random.uniform(-1, 1, count)
-            warps[:, 0] = zoom * (random.choice((-1, 1), count) if self.flip else 1)
-            warps[:, 4] = zoom
-            if self.scale:
-                warps[:, 2::3] = random.uniform(-2, 2, (count, 2)) * self.shift
-            else:
-                sides = np.array(self.sides)
-                reach = np.round(self.shift * sides).astype(int)
-                warps[:, 2::3] = random.integers(-reach, reach + 1, (count, 2)) * 2 / sides
-        return warps
-
-    def apply(self, inputs: Tensor, drawn: Tensor) -> Tensor:
-        images = inputs.float()
-        if not self._is_on:
-            return images
-        grid = functional.affine_grid(drawn.view(-1, 2, 3), list(images.shape), align_corners=False)
-        return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 class Images(Task):
@@ -63,7 +28,7 @@ class Images(Task):
     def load(self, source: str) -> Dataset:
         from peer.data.images import load
 
-        return load(source, **self._reading())
+        return self._with_normalization(load(source, **self._reading()))[0]
 
     def load_all(self, source: str) -> Dataset:
         return self.load(source)
@@ -71,27 +36,41 @@ class Images(Task):
     def load_each(self, sources: Sequence[str], whole: bool) -> list[Dataset]:
         from peer.data.images import load_each
 
-        data = self.run.data
-        return load_each(
-            sources,
-            test=data.test,
-            whole=whole,
-            skip_other_classes=data.skip_other_classes,
-            **self._reading(),
+        data, reading = self.run.data, self._reading()
+        # A run that was planned without data has stored no scale, so no machine's values may decide one.
+        whole &= bool(reading["preprocessing"]) or self._schema is None or self._continues_format_1
+        loaded = load_each(
+            sources, test=data.test, whole=whole, skip_other_classes=data.skip_other_classes, **reading
         )
+        return self._with_normalization(*loaded)
+
+    @property
+    def _continues_format_1(self) -> bool:
+        """Such a run decides its preprocessing anew, since the earlier one stored none."""
+        return bool(self.run.from_run) and self.preprocessing == migration.PREPROCESSING_1
+
+    def _with_normalization(self, *loaded: Dataset) -> list[Dataset]:
+        """A new run looks up that of its pretrained weights. An encoder applies its own."""
+        model, found = self.run.model, (self.preprocessing or {}).get("normalization")
+        if not model.has_encoder and (model.normalization or self._schema is None):
+            found = normalization_for(model)
+        record, warnings = {"normalization": found} if found else {}, doubts_about(found)
+        return [
+            replace(data, preprocessing=data.preprocessing | record, warnings=data.warnings + warnings)
+            for data in loaded
+        ]
 
     def _reading(self) -> dict:
-        """A run that continues one of format 1 decides anew, since that stored nothing."""
         from peer.data.cache import cache_folder
 
-        data, record = self.run.data, self.preprocessing
+        data, record = self.run.data, self.preprocessing or {}
         form = {"size": data.size, "channels": data.channels, "value_range": data.range}
         form |= {"mixed_side": self.mixed_side} if self.mixed_side else {}
         return {
             "cache": cache_folder(),
             "classes": data.classes,
             "label": data.label,
-            "preprocessing": None if self.run.from_run and record == migration.PREPROCESSING_1 else record,
+            "preprocessing": record if "version" in record and not self._continues_format_1 else None,
             **form,
         }
 
@@ -123,15 +102,24 @@ class Images(Task):
                 + " ".join(option for option, value in wanted.items() if not value)
             )
         nothing = Samples(np.zeros((0, data.channels, data.size, data.size), np.uint8), np.zeros(0, np.int64))
-        return Dataset(nothing, nothing, tuple(name.strip() for name in data.classes))
+        classes = tuple(name.strip() for name in data.classes)
+        return self._with_normalization(
+            Dataset(nothing, nothing, classes, self._reading()["preprocessing"] or {})
+        )[0]
 
     def model(self) -> nn.Module:
         return models.lenet(self.schema.shape, len(self.classes))
 
     def inputs(self, stored: Tensor) -> Tensor:
-        """Grey levels become floats in [-1, 1]."""
+        """Grey levels become floats in [-1, 1], or are normalized as the pretrained weights expect."""
         layout = models.layout_of(self.run.model.name)
-        return stored.to(torch.float32, memory_format=layout, copy=True).div_(127.5).sub_(1)
+        if "normalization" not in self.schema.preprocessing:
+            return stored.to(torch.float32, memory_format=layout, copy=True).div_(127.5).sub_(1)
+        pixels = stored.float()
+        mean, std = (self.constant(f"normalization.{key}", pixels).view(-1, 1, 1) for key in ("mean", "std"))
+        if self.schema.shape[0] == 1 and self.run.model.name not in models.TORCHVISION_NAMES:
+            mean, std = mean.mean(), std.mean()  # only torchvision's models take three channels for grey
+        return ((pixels / 255 - mean) / std).clone(memory_format=layout)
 
     def example_inputs(self, count: int) -> Tensor:
         return torch.randint(256, (count, *self.schema.shape), dtype=torch.uint8)

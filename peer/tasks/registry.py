@@ -3,6 +3,7 @@
 from torch import nn
 
 from peer.learning import models
+from peer.learning.state import seeded
 from peer.plugins import blamed_on, call_function, load_class
 from peer.tasks.arrays import Arrays
 from peer.tasks.frozen import Frozen
@@ -25,14 +26,14 @@ def make_task(settings: Settings, schema: Schema | None = None) -> Task:
         if settings.task not in BUILT_IN:
             raise InputError(f"unknown task {settings.task!r}; use {', '.join(BUILT_IN)} or file.py:Class")
         return BUILT_IN[settings.task](settings, schema)
-    kind = load_class(settings.task, Task)
-    with blamed_on(settings.task):
-        return kind(settings, schema)
+    with seeded(settings.seed), blamed_on(settings.task):  # what it draws must be the same in every process
+        return load_class(settings.task, Task)(settings, schema)
 
 
 def build_model(task: Task) -> nn.Module:
-    """A new model for the task, initialized from torch's global generator."""
-    return task.model() if task.run.model.has_encoder else named_model(task)
+    """A new model for the task, the same for the same seed. The global generators are left as they were."""
+    with seeded(task.run.seed):
+        return task.model() if task.run.model.has_encoder else named_model(task)
 
 
 def named_model(task: Task) -> nn.Module:

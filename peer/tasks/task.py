@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -62,12 +64,12 @@ class Task:
         return (self._schema and self._schema.preprocessing) or None
 
     def constant(self, key: str, like: Tensor) -> Tensor:
-        """An entry of the preprocessing as a tensor, of the type and on the device of `like`."""
+        """An entry of the preprocessing, as in "mean" or "scale.mean", of the type and device of `like`."""
         if (key, like.dtype, like.device) not in self._constants:
+            record = self.schema.preprocessing
+            values = record[key] if key in record else reduce(getitem, key.split("."), record)
             with torch.inference_mode(False):
-                self._constants[key, like.dtype, like.device] = like.new_tensor(
-                    self.schema.preprocessing[key]
-                )
+                self._constants[key, like.dtype, like.device] = like.new_tensor(values)
         return self._constants[key, like.dtype, like.device]
 
     # Reading.

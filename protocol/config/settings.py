@@ -43,6 +43,10 @@ class Data(Strict):
 class ModelSettings(Strict):
     name: str = "lenet"
     pretrained: str | None = None
+    # How the model expects pictures: by name, or as means and deviations. None: as its weights say.
+    normalization: Literal["imagenet", "symmetric"] | tuple[tuple[float, ...], tuple[float, ...]] | None = (
+        None
+    )
     freeze: bool = False
     features: bool = False  # with `freeze`: samples become the backbone's vectors once, where they are read
     lora: int = Field(default=0, ge=0, le=256)  # the rank of what is trained inside a Hugging Face model
@@ -183,6 +187,8 @@ class Settings(Strict):
             raise ValueError(f"{model.name} is either frozen, or trained with --set model.lora=RANK")
         if model.features and not (model.freeze and (hub or model.pretrained)):
             raise ValueError("model.features needs --pretrained and model.freeze")
+        if model.normalization and (hub or self.task in ("tables", "arrays")):
+            raise ValueError("model.normalization goes with pictures, and a model that is not Hugging Face's")
         if model.max_tokens and self.task != "text":
             raise ValueError("model.max_tokens goes with text")
         if model.resolution and not (self.task == "images" and model.has_encoder):

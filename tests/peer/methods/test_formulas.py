@@ -15,7 +15,7 @@ from peer.learning.evaluation import sketch
 from peer.learning.flat import FlatModel
 from peer.learning.schedule import rate_at
 from peer.methods.anchors import contrastive_loss
-from peer.tasks.images import Jitter
+from peer.tasks.jitter import Jitter
 from protocol.config.settings import ModelSettings, TrainSettings
 
 LABELS = [0, 1, 0, 2, 1]  # three real samples, then two synthetic ones
