@@ -37,7 +37,6 @@ def preflight(
     listing = devices.list_cards() if cards else ""
     slices = devices.find_slices(spec.device, cards, os.environ.get("CUDA_VISIBLE_DEVICES"), listing)
     torch.set_num_threads(1)
-    torch.default_generator.manual_seed(spec.seed)
     task = make_task(spec, shard.schema)
     module = build_model(task)
     batches = batch_sizes(spec, shard_sizes or [len(shard.train)])

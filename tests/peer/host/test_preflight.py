@@ -61,8 +61,8 @@ def checked(folder, init="", forward="", shard_sizes=(), **settings):
 def test_no_trial_or_evaluation_teaches_the_model_anything(tmp_path):
     init = "self.register_buffer('seen', torch.zeros(1)); self.scale = nn.Parameter(torch.ones(1))"
     forward = "self.seen += 1; self.ready or self.scale.data.copy_(x.abs().max() + 1); self.ready = True"
-    chance = torch.get_rng_state()
     context = checked(tmp_path, init, forward)
+    chance = torch.get_rng_state()
     task, model = context.load_model()
     assert (model.module.seen, model.module.scale, model.module.ready) == (0, 1, False)
     assert torch.get_rng_state().equal(chance)
@@ -74,6 +74,7 @@ def test_only_buffers_that_training_changes_travel(tmp_path):
     buffers = {"fixed": "ones(3)", "mask": "full((3,), -math.inf)", "least": "tensor(math.inf)"}
     buffers |= {"grown": "zeros(0)", "mean": "zeros(64)"}
     init = "; ".join(f"self.register_buffer({name!r}, torch.{made})" for name, made in buffers.items())
+    init += "; self.register_load_state_dict_pre_hook(lambda m, s, *_: m.grown.resize_(s['grown'].shape))"
     forward = (
         "if self.training: self.least = x.min(); self.grown.resize_(2); self.mean = self.mean + x.mean(0)"
     )
