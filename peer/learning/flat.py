@@ -105,4 +105,6 @@ class FlatModel:
 
 
 def state_arrays(module: nn.Module) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().numpy().copy(order="C") for name, tensor in module.state_dict().items()}
+    """Copies. An array that shared a buffer's memory would keep that from ever being resized."""
+    options: dict[str, Any] = {"copy": True, "memory_format": torch.contiguous_format}
+    return {name: tensor.to("cpu", **options).numpy() for name, tensor in module.state_dict().items()}

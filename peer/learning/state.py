@@ -46,14 +46,21 @@ def buffers_kept(module: nn.Module) -> Iterator[None]:
 def untouched(module: nn.Module) -> Iterator[None]:
     """Undo what a forward pass does to buffers, trained weights and flags, as when a layer calibrates itself.
 
-    A layer that sizes itself on its first input keeps what it has made.
+    A layer that sizes itself on its first input keeps what it has made. A single number that it widens,
+    such as a scale for each channel, keeps the width and gets its old value throughout.
     """
     weights = [(p, p.detach().clone()) for p in module.parameters() if p.requires_grad and not is_lazy(p)]
     layers = [(layer, dict(vars(layer)), _tensor_count(layer)) for layer in module.modules()]
+    single = [buffer for buffer in module.buffers() if not is_lazy(buffer) and buffer.numel() == 1]
+    shapes: list[torch.Size] = []
     try:
         with buffers_kept(module):
             yield
+            shapes = [buffer.shape for buffer in single]
     finally:
+        for buffer, shape in zip(single, shapes, strict=False):
+            if shape.numel() > 1:
+                buffer.data = buffer.data.expand(shape).clone()
         for parameter, values in weights:
             parameter.data.copy_(values)
         for layer, attributes, count in layers:

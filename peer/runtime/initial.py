@@ -22,7 +22,7 @@ _STORABLE = {getattr(torch, name) for name in ITEM_BYTES}  # for others, the see
 
 def unsaved_arrays(module: nn.Module) -> Arrays:
     return {
-        UNSAVED + name: tensor.detach().numpy().copy(order="C")
+        UNSAVED + name: tensor.detach().clone(memory_format=torch.contiguous_format).numpy()
         for name, tensor in unsaved_tensors(module).items()
         if tensor.dtype in _STORABLE and tensor.layout == torch.strided
     }

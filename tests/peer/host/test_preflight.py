@@ -11,10 +11,13 @@ from peer.host.devices import Placement
 from peer.host.preflight import preflight
 from peer.host.shards import Shard
 from peer.learning.evaluation import evaluate
+from peer.learning.pretrained import load_fitting
 from peer.learning.state import unsaved_tensors
 from peer.runtime.context import Context
 from peer.runtime.initial import local_buffers
+from peer.tasks.export import write_export
 from peer.tasks.program import load_program
+from peer.tasks.registry import build_model
 from protocol.config.sizes import Schema
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
@@ -85,6 +88,21 @@ def test_only_buffers_that_training_changes_travel(tmp_path):
         model.backward(model(torch.ones(2, 64)).sum())
     assert model.values[-64:].tolist() == [2] * 64 and model.values.isfinite().all()
     assert context.sizes.values == len(model.values) == 64 * 3 + 4 + 64
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_observers_start_unprimed_and_the_quantized_model_exports(tmp_path):
+    init = "Q = torch.ao.quantization; self.stub = Q.QuantStub(); "
+    init += "self.qconfig = Q.get_default_qat_qconfig('x86'); "
+    context = checked(tmp_path, init + "Q.prepare_qat(self, inplace=True)", "x = self.stub(x)")
+    task, model = context.load_model()
+    observers = [buffer for name, buffer in model.module.named_buffers() if name.endswith("min_val")]
+    assert len(observers) == 3 and not any(buffer.isfinite().any() for buffer in observers)
+    model.backward(model(torch.randn(8, 64)).sum())
+    assert model.values.isfinite().all()
+    trained = build_model(task)
+    load_fitting(trained, model.module.state_dict(), "unfit")
+    write_export(task, trained, tmp_path / "export")
 
 
 def test_random_tensors_outside_the_state_dict_are_the_same_in_every_build(tmp_path):
