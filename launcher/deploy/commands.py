@@ -3,11 +3,14 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from launcher.cli.options import announced, planned, run_options
+from launcher.cli.options import announced, run_options
+
+if TYPE_CHECKING:
+    from launcher.plan.planning import Plan
 
 PATH = click.Path(path_type=Path)
 POSITIVE = click.IntRange(1, 100_000)
@@ -20,22 +23,30 @@ def _typed(path: Path) -> str:
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 
+def _plan(choices: dict[str, Any]) -> "Plan":
+    from launcher.plan import request
+    from launcher.plan.planning import plan
+
+    return plan(request.gather(**choices))
+
+
 @click.command()
 @run_options
 @out_option
 @dry_run_option
 @click.option("--image", help="An image built from docker/Dockerfile.  [default: remnant, never pulled]")
-@click.option("--gpus", metavar="all|N|device=LIST", help="Reserve these GPUs for the containers.")
+@click.option("--gpus", metavar="all|N|device=LIST", help="Reserve these GPUs, and compute on them.")
 @click.option("--user", metavar="UID:GID", help="Who runs in the containers.  [default: you; never root]")
 def compose(
     out: Path, dry_run: bool, image: str | None, gpus: str | None, user: str | None, **choices: Any
 ) -> None:
     """Write a Docker Compose project with one container a peer."""
-    from launcher.deploy.compose import IMAGE, write
+    from launcher.deploy.compose import build_command, in_containers, write
 
-    bundle = write(planned(choices, dry_run), out, image, gpus, user)
+    plan = announced(in_containers(_plan(choices), gpus), dry_run)
+    bundle = write(plan, out, image, gpus, user)
     if not image:
-        click.echo(f"build once, in Remnant's checkout: docker build -t {IMAGE} -f docker/Dockerfile .")
+        click.echo(f"build once, in Remnant's checkout: {build_command(plan.spec)}")
     click.echo(f"start: docker compose -f {_typed(out / 'compose.yaml')} up")
     click.echo(f"watch: launcher status {_typed(bundle.path)}")
 
@@ -52,8 +63,9 @@ def slurm(
 ) -> None:
     """Write a Slurm batch script that spreads the peers over its nodes."""
     from launcher.deploy.slurm import write
+    from launcher.deploy.stage import on_gpus
 
-    script = write(planned(choices, dry_run), out, machines, cpus, gpus)
+    script = write(announced(on_gpus(_plan(choices), gpus), dry_run), out, machines, cpus, gpus)
     click.echo(f"start: sbatch {_typed(script)}")
     click.echo(f"watch: launcher status {_typed(out / 'run')}")
 
@@ -78,8 +90,29 @@ def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -
     click.echo("copy each bundle to its machine, and there, in any order:")
     if private:
         click.echo("  launcher keys BUNDLE, and trade the files in BUNDLE/public-keys")
-    click.echo("  launcher join BUNDLE" + " --data FOLDER" * private)
+    own = [" --data FOLDER" if plan.spec.task == "images" else " --data SOURCE"]
+    own += [f" --{role} FILE.py" for role in plan.spec.plugins]
+    click.echo("  launcher join BUNDLE" + "".join(own) * private)
     click.echo(f"bring each BUNDLE/run back, then: launcher collect {_typed(out)} FOLDER...")
+
+
+@click.command()
+@click.argument("dataset", metavar="TABLE", type=click.Path(exists=True, path_type=Path))
+@click.option("--out", type=PATH, required=True, metavar="FILE.json", help="A new file.")
+@click.option("--label", metavar="COLUMN", help="The column that holds the labels.")
+@click.option("--text", metavar="COLUMN", help="The column that holds the text to learn from.")
+@click.option("--classes", metavar="A,B", help="Keep only these classes.")
+@click.option(
+    "--set", "assignments", metavar="data.KEY=VALUE", multiple=True, help="The run's other data settings."
+)
+def summarize(out: Path, **choices: Any) -> None:
+    """Write your table's summary, for whoever plans a private run."""
+    from launcher.deploy import summaries
+    from launcher.plan import request
+
+    for text in summaries.write(request.gather(**choices), out):
+        click.echo(f"warning: {text}", err=True)
+    click.echo(f"read it, and send it to whoever plans the run: {out}")
 
 
 @click.command()
@@ -136,4 +169,4 @@ def collect(home: Path, sources: tuple[Path, ...]) -> None:
     sys.exit(EXIT_STATUS[summary["state"]])
 
 
-COMMANDS: list[click.Command] = [compose, slurm, hosts, keys, join, collect]
+COMMANDS: list[click.Command] = [compose, slurm, hosts, summarize, keys, join, collect]

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from launcher.deploy.stage import peers_option, placed, staged
+from launcher.deploy.stage import on_gpus, peers_option, placed, staged
 from launcher.plan.planning import Plan
 from launcher.runs.children import HOST
 from protocol.config.spec import FORMAT, Address, RunSpec
@@ -17,9 +17,22 @@ from protocol.record.bundle import Bundle
 PORT = 7400
 IMAGE = "remnant"
 IMAGE_USER = "10001:10001"  # as in docker/Dockerfile
+CUDA_BASE = "pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime"
 MOUNT = "/job"
 
 Service = dict[str, Any]
+
+
+def in_containers(planned: Plan, gpus: str | None) -> Plan:
+    members = range(planned.spec.members)
+    addresses = [Address(host=f"peer-{node}", port=PORT) for node in members]
+    return placed(on_gpus(planned, gpus), addresses, startup=60 + 5 * len(members))
+
+
+def build_command(spec: RunSpec) -> str:
+    """The Dockerfile's own base has no CUDA."""
+    base = f" --build-arg BASE={CUDA_BASE}" if spec.device.startswith("cuda") else ""
+    return f"docker build -t {IMAGE} -f docker/Dockerfile{base} ."
 
 
 def write(planned: Plan, out: Path, image: str | None, gpus: str | None, user: str | None) -> Bundle:
@@ -28,14 +41,11 @@ def write(planned: Plan, out: Path, image: str | None, gpus: str | None, user: s
     user = user or (f"{os.getuid()}:{os.getgid()}" if os.getuid() else IMAGE_USER)
     if not re.fullmatch(r"[0-9]{1,9}:[0-9]{1,9}", user):
         raise InputError(f"--user {user}: give numbers, as in 1000:1000")
-    members = range(planned.spec.members)
-    addresses = [Address(host=f"peer-{node}", port=PORT) for node in members]
-    planned = placed(planned, addresses, startup=60 + 5 * len(members))
     spec, reserved = planned.spec, _reservation(planned.spec.device, gpus)
     with staged(planned, out) as bundle:
-        for node in members:
+        for node in range(spec.members):
             bundle.peer(node).path.mkdir(parents=True)
-        services = {address.host: _peer(bundle, node) for node, address in enumerate(addresses)}
+        services = {address.host: _peer(bundle, node) for node, address in enumerate(spec.addresses)}
         services["summary"] = _summary(bundle, spec)
         common: Service = {
             "image": image or IMAGE,
@@ -110,9 +120,7 @@ def _reservation(device: str, gpus: str | None) -> Service:
     """Every container sees all the reserved cards, and takes the slice that a local run would give it."""
     if gpus is None and not device.startswith("cuda"):
         return {}
-    if device == "cpu":
-        raise InputError("--gpus does not go with --device cpu")
-    gpus = gpus or "all"
+    gpus = "all" if gpus is None else gpus
     cards: dict[str, Any]
     if gpus == "all" or re.fullmatch(r"[1-9][0-9]{0,3}", gpus):
         cards = {"count": gpus if gpus == "all" else int(gpus)}

@@ -1,7 +1,7 @@
 """A Slurm job: the batch script, and the steps that it calls once the nodes are known.
 
-`python -m launcher.deploy.slurm place FOLDER` reads lines of a node's name and address, and spreads the
-members over them. `... task FOLDER` is what srun starts on each node.
+`python -m launcher.deploy.slurm place FOLDER` reads lines of a node's name and, if known, its address, and
+spreads the members over them. `... task FOLDER` is what srun starts on each node.
 """
 
 import json
@@ -10,8 +10,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from launcher.deploy.hosts import spread
 from launcher.deploy.hosts_file import Machine
+from launcher.deploy.seating import spread
 from launcher.deploy.stage import peers_option, placed, shares, staged
 from launcher.plan.planning import Plan
 from launcher.runs import children
@@ -38,8 +38,10 @@ set -euo pipefail
 python={python}
 folder={folder}
 
-sinfo --all --noheader --Node --nodes="$SLURM_JOB_NODELIST" --format='%N %o' |
-  "$python" -P -m launcher.deploy.slurm place "$folder"
+# Only sinfo knows the nodes' addresses. Where PrivateData=nodes hides them, their names must resolve.
+nodes=$(sinfo --all --noheader --Node --nodes="$SLURM_JOB_NODELIST" --format='%N %o' 2>/dev/null) || nodes=
+[[ $nodes ]] || nodes=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
+"$python" -P -m launcher.deploy.slurm place "$folder" <<<"$nodes"
 
 trap : TERM  # the peers get it too, and stop at a common round
 status=0
@@ -59,8 +61,6 @@ def write(planned: Plan, out: Path, machines: int, cpus: int | None, gpus: int |
     spec = planned.spec
     if machines > spec.members:
         raise InputError(f"--machines is {machines}, but the run has only {spec.members} members")
-    if gpus and spec.device == "cpu":
-        raise InputError("--gpus does not go with --device cpu")
     gpus = gpus or int(spec.device.startswith("cuda"))
     unknown = [Address(host="unallocated", port=PORTS.start)] * spec.members
     with staged(placed(planned, unknown, STARTUP), out):
@@ -90,7 +90,8 @@ def place(bundle: Bundle) -> None:
     spec = run.spec
     if any(history.lives for history in run.histories.values()):
         children.call("recover", bundle.home)
-    nodes = list(dict.fromkeys(tuple(line.split()) for line in sys.stdin))[: spec.members]
+    hosts = {words[0]: words[-1] for words in map(str.split, sys.stdin) if words}
+    nodes = list(hosts.items())[: spec.members]
     counts = shares(spec.members, len(nodes))
     # Jobs that share a node take different ports.
     first = PORTS.start + int(os.environ["SLURM_JOB_ID"]) * 1009 % max(1, len(PORTS) - spec.members)

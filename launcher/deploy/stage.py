@@ -11,7 +11,9 @@ from launcher.plan.planning import Plan
 from launcher.runs import children
 from launcher.runs.folders import new_folder, undo_new_folder
 from protocol.config.spec import Address, RunSpec
+from protocol.errors import InputError
 from protocol.record.bundle import Bundle
+from protocol.record.code import helpers_of
 
 
 def placed(planned: Plan, addresses: Sequence[Address], startup: float | None = None) -> Plan:
@@ -20,6 +22,15 @@ def placed(planned: Plan, addresses: Sequence[Address], startup: float | None = 
     network = network.model_copy(update={"startup": network.startup or startup})
     spec = RunSpec.checked({**planned.spec.model_dump(), "addresses": addresses, "network": network})
     return replace(planned, spec=spec)
+
+
+def on_gpus(planned: Plan, gpus: object) -> Plan:
+    """Who asks for GPUs gets them or an error, and never the CPU in silence."""
+    if gpus and planned.spec.device == "cpu":
+        raise InputError("--gpus does not go with --device cpu")
+    if gpus and planned.spec.device == "auto":
+        return replace(planned, spec=planned.spec.model_copy(update={"device": "cuda"}))
+    return planned
 
 
 @contextmanager
@@ -31,8 +42,7 @@ def staged(planned: Plan, out: Path, keys: bool = True, shards: bool = True) -> 
         bundle.path.mkdir()
         planned.write(bundle)
         for role, plugin in planned.spec.plugins.items():
-            with blame(plugin.file):
-                shutil.copyfile(Path(plugin.file).expanduser(), bundle.code(role))
+            _copy_code(Path(plugin.file).expanduser(), bundle, role)
         children.call("prepare", out.resolve(), *["--apart"] * (not shards))
         if keys:
             children.call("keys", out.resolve())
@@ -40,6 +50,21 @@ def staged(planned: Plan, out: Path, keys: bool = True, shards: bool = True) -> 
     except BaseException:
         undo_new_folder(out, existed)
         raise
+
+
+def _copy_code(file: Path, bundle: Bundle, role: str) -> None:
+    """A file that imports helpers keeps its name, and they keep their places around it."""
+    with blame(file):
+        helpers = helpers_of(file)
+        for name, helper in helpers.items():
+            if name.startswith(".."):
+                raise InputError(
+                    f"it imports {helper}, which lies outside its folder, so no bundle can carry it; "
+                    "move it beside the file, or install it on every machine"
+                )
+            (copy := bundle.code_folder(role) / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(helper, copy)
+        shutil.copyfile(file, bundle.code(role))
 
 
 def shares(members: int, machines: int) -> list[int]:

@@ -9,12 +9,16 @@ PORTS = range(15_000, 32_000)  # below the ephemeral range, where a retried conn
 
 
 def reserve_ports(count: int) -> list[socket.socket]:
-    """Bound but not listening: no other run can take such a port, while its own peer can."""
+    """Bound but not listening: no other run can take such a port, while its own peer can.
+
+    The holder binds all interfaces and the peer only the loopback. macOS allows that pair, but not two binds
+    of one address without SO_REUSEPORT, which ZeroMQ does not set.
+    """
     held: list[socket.socket] = []
     for port in random.SystemRandom().sample(PORTS, len(PORTS)):
         holder = socket.socket()
         try:
-            holder.bind(("127.0.0.1", port))
+            holder.bind(("0.0.0.0", port))
         except OSError:
             holder.close()
             continue

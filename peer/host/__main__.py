@@ -16,6 +16,7 @@ With FILE.py:NAME in place of the folder:
   describe  print the defaults and settings of a user's method or task
 With a data source in place of the folder:
   identify  print which built-in task it calls for
+  summarize write a table's summary, and print the warnings
 """
 
 import argparse
@@ -46,14 +47,24 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument(
         "step",
-        choices=["start", "check", "survey", "export", "predict", *BUNDLE_STEPS, "describe", "identify"],
+        choices=[
+            "start",
+            "check",
+            "survey",
+            "export",
+            "predict",
+            *BUNDLE_STEPS,
+            "describe",
+            "identify",
+            "summarize",
+        ],
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peers", type=_ids, help="the members, as in 0,3,4 (default: all)")
     parser.add_argument("--spec", type=Path, help="start: the file that becomes run.json, if all is well")
     parser.add_argument("--lock", type=int, help="start: the descriptor by which the launcher locked the run")
     parser.add_argument("--score-only", action="store_true", help="start: the peers have finished")
-    parser.add_argument("--out", type=Path, help="export: where to")
+    parser.add_argument("--out", type=Path, help="export, summarize: where to")
     parser.add_argument("--inputs", type=Path, help="predict: a JSON file that lists the files and folders")
     parser.add_argument("--role", choices=["method", "task"], help="describe: which of the two it is")
     parser.add_argument("--local", type=json.loads, default={}, help="this machine's own settings, as JSON")
@@ -85,6 +96,11 @@ def _do(arguments: argparse.Namespace) -> int:
             from peer.data.kinds import identify
 
             print(json.dumps(identify(run.path)))
+        case "summarize":
+            from peer.data.tables import write_summary
+            from protocol.config.settings import Data
+
+            print(json.dumps(write_summary(Data.checked(arguments.local), str(run.path), arguments.out)))
         case "export":
             from peer.host import trained
 

@@ -12,6 +12,7 @@ from protocol.config.presets import Tree, nested, overlay
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record.bundle import Bundle, sealed_id
+from protocol.record.code import helpers_of
 from protocol.record.files import take_lock
 
 
@@ -70,6 +71,7 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     contexts = hosting.prepare(spec, bundle, nodes, dealt, range(spec.members) if arguments.contained else ())
     starts = hosting.recover(contexts) | agreed_starts
     code = [Path(plugin.file).expanduser() for plugin in spec.plugins.values()]
+    code += [helper for file in code for helper in helpers_of(file).values()]
     agreed = [bundle.initial, *code, *sorted(bundle.inherited.glob("*.npz"))]
     sealed = spec.model_copy(
         update={"id": sealed_id(spec, contexts[nodes[0]].sizes, map(Path.read_bytes, agreed))}

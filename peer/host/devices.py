@@ -1,17 +1,19 @@
 """Which GPU slice each peer gets. A slice is a whole card, or one MIG instance."""
 
+import itertools
 import os
 import re
 import shutil
 import subprocess
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from protocol.errors import InputError
 
+MPS_PIPES = "/tmp/nvidia-mps"  # NVIDIA's default
 USABLE_MEMORY = 0.9  # of a slice; the rest is for the CUDA contexts, which the allocator does not count
 
 
@@ -28,12 +30,18 @@ class Placement:
     def __str__(self) -> str:
         return "cpu" if self.slice is None else f"cuda:{self.slice}"
 
-    def claim(self) -> None:
-        """Bind this process to its slice, before anything in it has touched CUDA."""
+    def claim(self, own_code: bool = False) -> None:
+        """Bind this process to its slice, before anything in it has touched CUDA.
+
+        Deterministic cuDNN makes the built-in models repeatable. A user's `own_code` may use any operation.
+        """
         torch.set_num_threads(self.threads)
         if self.slice is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = self.slice
             torch.backends.cudnn.deterministic = True
+            if own_code:
+                os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+                torch.use_deterministic_algorithms(True, warn_only=True)
             torch.cuda.set_per_process_memory_fraction(self.memory_share)
 
 
@@ -45,7 +53,7 @@ def find_slices(setting: str, cards: int, visible: str | None, listing: str) -> 
         raise InputError(f"--device {setting}: no CUDA device is available here; use --device cpu")
     instances = _mig_instances(listing)
     if visible:
-        allowed = [entry.strip() for entry in visible.split(",") if entry.strip()]
+        allowed = _visible_entries(visible, cards, listing)
     else:  # CUDA counts only one device once any card is partitioned
         allowed = [str(index) for index in range(max(cards, len(re.findall("^GPU ", listing, re.M))))]
     slices = {entry: instances.get(entry) or [entry] for entry in allowed}
@@ -61,6 +69,23 @@ def find_slices(setting: str, cards: int, visible: str | None, listing: str) -> 
     return chosen or everything
 
 
+def _visible_entries(visible: str, cards: int, listing: str) -> list[str]:
+    """CUDA ends the list at its first invalid entry. `cards` counts the valid ones, except under MIG."""
+    indices, uuids = re.findall(r"^GPU (\d+):", listing, re.M), re.findall(r"\(UUID: (\S+)\)", listing)
+
+    def is_valid(entry: str) -> bool:
+        if entry.isdigit():
+            return not indices or int(entry) < len(indices)
+        if entry.startswith("GPU-"):  # the start of a UUID will do
+            return not uuids or any(uuid.startswith(entry) for uuid in uuids)
+        return entry.startswith("MIG-") and (not uuids or entry in uuids or entry.startswith("MIG-GPU-"))
+
+    entries = list(itertools.takewhile(is_valid, map(str.strip, visible.split(","))))
+    if not entries:
+        raise InputError(f"CUDA_VISIBLE_DEVICES={visible}: list the cards by their numbers or UUIDs")
+    return entries if "MIG-" in listing + visible else entries[:cards]
+
+
 def _mig_instances(listing: str) -> dict[str, list[str]]:
     """Each card's MIG instances, under both its index and its UUID."""
     instances: dict[str, list[str]] = {}
@@ -70,8 +95,30 @@ def _mig_instances(listing: str) -> dict[str, list[str]]:
 
 
 def list_cards() -> str:
+    return _nvidia_smi("-L")
+
+
+def _nvidia_smi(*options: str) -> str:
     program = shutil.which("nvidia-smi")
-    return subprocess.run([program, "-L"], capture_output=True, text=True).stdout if program else ""
+    return subprocess.run([program, *options], capture_output=True, text=True).stdout if program else ""
+
+
+def check_modes(placements: Mapping[int, Placement]) -> None:
+    """Refuse more peers on a card than its compute mode admits. Under MPS, they all count as one process."""
+    sharers = Counter(placement.slice for placement in placements.values() if placement.slice)
+    if not sharers:
+        return
+    has_mps = os.path.exists(os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", MPS_PIPES), "control"))
+    admitted = {"Prohibited": 0} | ({} if has_mps else {"Exclusive_Process": 1})
+    modes = _nvidia_smi("--query-gpu=index,uuid,compute_mode", "--format=csv,noheader")
+    for index, uuid, mode in re.findall(r"^(\d+), (\S+), (\S+)$", modes, re.M):
+        peers = sum(count for name, count in sharers.items() if name == index or uuid.startswith(name))
+        if peers > admitted.get(mode, peers):
+            raise InputError(
+                f"GPU {index} is in the compute mode {mode}, which admits {admitted[mode]} of the "
+                f"{peers} peers that would use it; run fewer peers here, name other cards with "
+                "--device cuda:LIST, or have the mode set with `nvidia-smi -c DEFAULT`"
+            )
 
 
 def cores() -> int:

@@ -42,6 +42,8 @@ def prepare(
         lambda: preflight(spec, run, example, nodes if training else [], counts), "building the model"
     ).result()
     placements = devices.place(sorted({*nodes, *sharers}), slices, devices.cores())
+    if training:
+        devices.check_modes(placements)
     return {node: Context(spec, sizes, run, node, shards[node], placements[node]) for node in nodes}
 
 

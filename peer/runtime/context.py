@@ -28,7 +28,7 @@ class Context:
 
     def load_model(self) -> tuple[Task, FlatModel]:
         """Take this process's slice, and build the run's initial model on it. Call it after the fork."""
-        self.placement.claim()
+        self.placement.claim(own_code=bool(self.spec.plugins))
         task = make_task(self.spec, self.sizes)
         module = restore(build_model(task), read_tensors(self.run.initial)[0])
         return task, FlatModel(self.spec.model, module, self.placement.device, local_buffers(self.run))

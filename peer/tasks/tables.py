@@ -25,6 +25,8 @@ class Tables(Task):
     def blank(self) -> Dataset:
         from peer.data import tables
 
+        if self.run.data.source and not (self.run.data.summaries or self.preprocessing):
+            return super().blank()  # from an example table
         return tables.blank(self.run.data, self.preprocessing)
 
     def read_inputs(

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -40,15 +42,36 @@ class Bundle(RunFolder):
 
     def code(self, role: str) -> Path:
         """A copy of the user's file, where the model, the method or the task is `file.py:name`."""
-        return self.home / f"{role}.py"
+        if not (folder := self.code_folder(role)).exists():
+            return self.home / f"{role}.py"
+        return folder / Path(self.read_spec().plugins[role].file).name
+
+    def code_folder(self, role: str) -> Path:
+        """It exists where that file imports helpers, and then holds them all."""
+        return self.home / "code" / role
 
     @property
     def all_code(self) -> list[Path]:
-        return sorted(self.home.glob("*.py"))
+        return sorted([*self.home.glob("*.py"), *self.home.glob("code/**/*.py")])
 
     @property
     def keys(self) -> Path:
         return self.home / "public-keys"
+
+    def public_key(self, node: int) -> Path:
+        """Members trade these, so each is called after its member. One that is there by its id counts too."""
+        numbered = super().public_key(node)
+        if not self._key_names:
+            return numbered
+        named = self.keys / f"{self._key_names[node]}.key"
+        return numbered if numbered.exists() and not named.exists() else named
+
+    @cached_property
+    def _key_names(self) -> list[str]:
+        """Empty where a name could be taken for an id, or for another name."""
+        spec = self.read_spec()
+        names = [re.sub(r"[^\w.-]+|^\W", "_", spec.name(node))[:60] for node in range(spec.members)]
+        return names if len({name.casefold() for name in names if not name.isdigit()}) == len(names) else []
 
     def secret_key(self, node: int) -> Path:
         return self.home / "secret-keys" / f"{node}.key_secret"

@@ -1,13 +1,15 @@
 """Which slice each peer gets, without a GPU; and training on one, where there is one."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import torch
 from running import events, launcher, same_models, start, weights
 
-from peer.host.devices import Placement, find_slices, place
+from peer.host.devices import Placement, check_modes, find_slices, place
 from protocol.errors import InputError
 
 LISTING = """GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-aa)
@@ -29,6 +31,12 @@ GPU 2: NVIDIA A100-SXM4-40GB (UUID: GPU-cc)
         ("cuda:1", 2, "2, GPU-aa", LISTING, ["MIG-a0", "MIG-a1"]),
         ("auto", 1, "MIG-a1", LISTING, ["MIG-a1"]),
         ("cuda:MIG-a1,2", 1, None, LISTING, ["MIG-a1", "2"]),
+        ("auto", 1, "0,-1,1", "", ["0"]),
+        ("auto", 1, "1,,0", "", ["1"]),
+        ("auto", 2, "1,0,7", "", ["1", "0"]),
+        ("auto", 1, "1,3,2", LISTING, ["1"]),
+        ("auto", 1, "GPU-b,GPU-zz,GPU-cc", LISTING, ["GPU-b"]),
+        ("auto", 1, "MIG-a0,MIG-a1,none,1", LISTING, ["MIG-a0", "MIG-a1"]),
     ],
 )
 def test_slices_lie_within_what_the_user_made_visible(setting, cards, visible, listing, slices):
@@ -45,6 +53,32 @@ def test_peers_take_slices_in_turn_and_share_their_memory():
     placed = place([0, 1, 2], ["4", "7"], cores=7)
     assert placed == {0: Placement("4", 0.45, 2), 1: Placement("7", 0.9, 2), 2: Placement("4", 0.45, 2)}
     assert place([0, 1, 2], [], cores=2)[2] == Placement(None, 1, 1)
+
+
+def test_a_card_takes_no_more_peers_than_its_mode_admits(tmp_path, monkeypatch):
+    modes = "0, GPU-aa, Default\n1, GPU-bb, Exclusive_Process\n2, GPU-cc, Prohibited"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{modes}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    check_modes(place(range(3), ["0", "1"], cores=1))
+    for slices, cause in ((["0", "1"], "1 of the 2"), (["GPU-b"], "1 of the 4"), (["2"], "0 of the 4")):
+        with pytest.raises(InputError, match=f"admits {cause} peers"):
+            check_modes(place(range(4), slices, cores=1))
+    (tmp_path / "control").touch()  # as an MPS daemon does
+    check_modes(place(range(4), ["1"], cores=1))
+
+
+@pytest.mark.parametrize("own_code", [False, True])
+def test_a_users_code_gets_deterministic_algorithms_on_a_gpu(monkeypatch, own_code):
+    asked = []
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda share: None)
+    monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda on, warn_only: asked.append(on))
+    Placement("0", threads=torch.get_num_threads()).claim(own_code)
+    assert torch.backends.cudnn.deterministic
+    assert any(asked) == ("CUBLAS_WORKSPACE_CONFIG" in os.environ) == own_code
 
 
 @pytest.fixture(scope="module")

@@ -176,9 +176,9 @@ def test_strangers_bring_their_own_keys_and_data(tmp_path):
         launcher("keys", home)
     assert "the model is Python code" in refusal("--data", data[0])
     assert "give --data FOLDER" in refusal("--model", PLUGINS)
-    assert "lacks 1.key" in refusal("--data", data[0], "--model", PLUGINS)
-    shutil.copy(north / "public-keys/0.key", south / "public-keys")
-    shutil.copy(south / "public-keys/1.key", north / "public-keys")
+    assert "lacks south.key" in refusal("--data", data[0], "--model", PLUGINS)
+    shutil.copy(north / "public-keys/north.key", south / "public-keys")
+    shutil.copy(south / "public-keys/south.key", north / "public-keys/1.key")  # by its id, as it once was
 
     agreed = (south / "run/run.json").read_text()
     (south / "run/run.json").write_text(agreed.replace('"seed": 0', '"seed": 1'))

@@ -1,6 +1,6 @@
 """Real containers and a real Slurm. These take minutes, so they run only when asked for:
 
-    REMNANT_ENGINES=docker,slurm pytest tests/test_deploy_engines.py
+    REMNANT_ENGINES=docker,slurm pytest tests/launcher/deploy/test_deploy_engines.py
 
 REMNANT_BASE_IMAGE replaces the Dockerfile's base. Slurm is started here, in a network namespace.
 """

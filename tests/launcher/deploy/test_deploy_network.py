@@ -91,7 +91,7 @@ def test_any_order_a_late_name_and_a_forwarded_port_give_the_local_models(networ
     assert not any(events(homes[0] / "run", node, "end") for node in range(3))
     network.add_name("late.test", network.address(1))
     outputs = finish(processes)
-    assert re.search(r'unreachable +neighbour=[34] address="late.test:740[34]"', outputs[2])
+    assert re.search(r'unreachable +neighbour="b-[01]" address="late.test:740[34]"', outputs[2])
     assert re.search(r"counter packets [1-9]", network.nft(2, "list ruleset"))
 
     launcher("collect", out)
@@ -109,7 +109,7 @@ def test_an_unreachable_neighbour_is_named_with_its_address(network, tmp_path):
     homes = bundles(out, plain_hosts(network), *options, "--set", "network.startup=15")
     for output in finish([join(network, host, homes[host]) for host in (0, 1)]):
         assert f"no answer from {network.address(2)}:7402" in output
-    assert "no log came from 2" in launcher("collect", out).stderr
+    assert "no log came from c" in launcher("collect", out).stderr
     assert states(out / "run") == ["finished", "finished", "crashed"]
 
 
