@@ -21,6 +21,7 @@ from protocol.config.spec import RunSpec
 from protocol.config.strict import Strict
 from protocol.config.topology import GENERATORS, Graph, check_size, first_split, generate
 from protocol.errors import InputError
+from protocol.record.code import check_apart
 from protocol.record.folder import RunFolder
 
 DEFAULT_NODES = 16
@@ -71,6 +72,7 @@ def plan(
     method = tree["method"]
     network = _Network.checked({key: tree.pop(key) for key in _Network.model_fields if key in tree})
     settings = _with_mirroring(Settings.checked(tree), asked)
+    _check_helpers(settings)
     topology = network.topology or "regular"
     if network.degree is not None and "topology" not in asked and settings.exchange.partners != "exponential":
         topology = "regular"
@@ -125,6 +127,12 @@ def _with_mirroring(settings: Settings, asked: Tree) -> Settings:
     if settings.train.flip is not None or asks_mirroring(asked) or is_allowed:
         return settings
     return settings.model_copy(update={"train": settings.train.model_copy(update={"flip": False})})
+
+
+def _check_helpers(settings: Settings) -> None:
+    reading = (settings.task, settings.data.source, settings.data.partition)
+    for plugins in (settings.plugins.values(), filter(None, map(plugin_of, reading))):
+        check_apart(Path(plugin.file) for plugin in plugins)
 
 
 def _given_graph(topology: str, nodes: int | None) -> Graph | None:

@@ -6,8 +6,10 @@ They are found by reading, not by running, so the launcher may look too, and imp
 import ast
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from protocol.errors import InputError
 
 # A plug-in's folder is last on the import path, so no file in it can stand for one of these.
 _INSTALLED = {*sys.stdlib_module_names, "condense", "launcher", "peer", "protocol"}
@@ -25,6 +27,14 @@ def helpers_of(file: Path) -> dict[str, Path]:
             roots += [root for root in dict.fromkeys(_added_roots(importer, nodes)) if root not in roots]
             files += [new for new in dict.fromkeys(_imported(importer, nodes, roots)) if new not in files]
     return dict(sorted((os.path.relpath(helper, file.parent), helper) for helper in files[1:]))
+
+
+def check_apart(files: Iterable[Path]) -> None:
+    """Plug-ins that run in one process share its modules, so the second would get the first one's helper."""
+    first: dict[str, Path] = {}
+    for name, helper in (pair for file in files for pair in helpers_of(file).items()):
+        if first.setdefault(name, helper).read_bytes() != helper.read_bytes():
+            raise InputError(f"{first[name]} and {helper} differ, but are imported by one name; rename one")
 
 
 def _nodes(file: Path) -> list[ast.AST]:

@@ -1,6 +1,7 @@
 """Which stored run a sweep's cell is: after its plug-ins' helpers were edited, or the defaults changed."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from launcher.plan import request
 from launcher.plan.planning import plan
 from launcher.sweep.cells import notes, plan_cells
 from launcher.sweep.identity import digest_of, forget_contents, setup_digest
+from protocol.errors import InputError
 from protocol.record.code import helpers_of
 from protocol.record.folder import RunFolder
 
@@ -64,6 +66,15 @@ def test_so_does_one_of_a_method_or_task(code, role):
     (code / "lib/vendored.py").write_text("edited = True")
     forget_contents()
     assert digest_of(spec, "").files != before
+
+
+def test_two_helpers_of_one_name_are_refused_where_they_differ(code):
+    shutil.copytree(code, code / "other")
+    text = 'dataset = "own.py:build"\npartition = "other/own.py:build"'
+    assert len(cells(code, text)) == 1
+    (code / "other/second.py").write_text("edited = True")
+    with pytest.raises(InputError, match=r"other/second\.py differ"):
+        cells(code, text)
 
 
 def test_methods_with_and_without_repair_stay_paired(tmp_path):
