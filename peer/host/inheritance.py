@@ -84,6 +84,11 @@ def carried_on(spec: RunSpec, run: RunFolder, loaded: Sequence[Dataset], whole: 
 
     `whole` says that `loaded` holds all members' samples.
     """
+    if spec.from_run:  # inherited sets may teach what no member holds; `_store_sets` names the rest
+        loaded = [
+            replace(data, warnings=tuple(w for w in data.warnings if w[0] != "untrained_classes"))
+            for data in loaded
+        ]
     if stored := stored_schema(run):
         keeps_classes = bool(stored.classes) and (spec.from_run or spec.data.folders)
         return [with_classes(data, stored.classes) if keeps_classes else data for data in loaded]
