@@ -11,11 +11,14 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from running import COMMAND, events, launcher, start, states, summary, weights
 
+from launcher import api
 from launcher.runs.ports import reserve_ports
+from peer.data.images import load
 
 ARCHIVE = Path(__file__).with_name("released") / "format-1.tar.xz"
 
@@ -54,7 +57,15 @@ def test_a_stopped_sweep_is_reported_resumed_and_exported(stored):
     assert_went_on_as_the_release_would(run, stored)
     assert {path: path.read_bytes() for path in run.rglob("*.npz")} == sets
     launcher("export", run)
-    assert (run / "export/model.pt2").exists()
+    about = json.loads((run / "export/model.json").read_text())
+    del about["settings"], about["schema"]  # which the release did not write
+    (run / "export/model.json").write_text(json.dumps(about))
+    test = load("digits", cache=stored / "cache").test
+    np.savez(stored / "test.npz", images=test.inputs)
+    for source in (run, run / "export"):
+        found = [int(row["prediction"]) for row in api.predict(source, stored / "test.npz")]
+        reported = events(stored / "finished", 0, "evaluation")[-1]["accuracy"]
+        assert 100 * np.mean(found == test.labels) == pytest.approx(reported, abs=0.3)
 
 
 def test_a_finished_run_is_read_extended_and_continued(stored):

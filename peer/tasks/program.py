@@ -26,7 +26,7 @@ _PARTS = re.compile(
 )
 _SIZE_WORDS = "Symbol|Integer|Rational|Float|Add|Mul|Pow|Mod|PythonMod|FloorDiv|CleanDiv|Max|Min|True|False"
 _SIZE_WORDS += "|Equality|Unequality|(Strict)?(Less|Greater)Than|And|Or|Not|true|false"
-_NAME = re.compile(r"[\w.+ -]*")
+_NAME = re.compile(r"[\w.+/: -]*")
 _TEXTS = {  # what the text under each key may be; all other text must be a plain name
     "target": re.compile(
         r"torch\.ops\.(aten\.(?!from_file|save)\w+\.\w+|higher_order\.(cond|wrap_with_\w+))"
