@@ -75,7 +75,8 @@ def local_settings(
             settings[ROLE_KEYS[role]] = str(plugin._replace(file=file.removesuffix(f":{plugin.function}")))
     mine = dict(zip(owners, data, strict=False))
     folders = [mine.get(node, folder) for node, folder in enumerate(spec.data.folders)]
-    return overlay(request.layer(settings), {"data": {"folders": folders}})
+    planners = {"source": "", "summaries": []} if manifest.private else {}  # its files are not read here
+    return overlay(request.layer(settings), {"data": {"folders": folders, **planners}})
 
 
 class _Interrupts:

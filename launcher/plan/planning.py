@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from launcher.inputs.graphs import read_graph
 from launcher.inputs.schedules import parse_schedule, read_schedule
 from launcher.plan.defaults import with_defaults
+from launcher.plan.graph import check_partners, drawn_graph, given_graph
 from launcher.plan.questions import Questions
 from launcher.plan.warnings import PlanWarning, notes_on, with_warnings
 from protocol.config.churn import Schedule
@@ -19,7 +19,7 @@ from protocol.config.presets import Tree, overlay
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.config.strict import Strict
-from protocol.config.topology import GENERATORS, Graph, check_size, first_split, generate
+from protocol.config.topology import Graph, check_size
 from protocol.errors import InputError
 from protocol.record.code import check_apart
 from protocol.record.folder import RunFolder
@@ -28,7 +28,6 @@ DEFAULT_NODES = 16
 CURVE_POINTS, CURVE_SAMPLES = 10, 500
 UNLINKED = ("standalone", "centralized")
 MIRRORABLE = ("cifar10",)  # the data sets in colour whose classes are known to look the same in a mirror
-REDRAWN = "graph-redrawn"  # a kind of warning
 
 
 class _Network(Strict):
@@ -76,7 +75,7 @@ def plan(
     topology = network.topology or "regular"
     if network.degree is not None and "topology" not in asked and settings.exchange.partners != "exponential":
         topology = "regular"
-    given = _given_graph(topology, network.nodes)
+    given = given_graph(topology, network.nodes)
     nodes, names = (given.nodes, given.names) if given else (_count(network, settings), None)
     if follows_groups(settings.data.partition) and not settings.data.folders:
         nodes, names = _peer_a_group(settings, questions, given, network.nodes)
@@ -103,9 +102,9 @@ def plan(
     elif settings.exchange.strategy == "federated":
         topology, edges = "star", tuple((node, nodes) for node in range(nodes))
     else:
-        graph = given or _drawn(topology, nodes, network.degree, settings, schedule, redraw, warnings)
+        graph = given or drawn_graph(topology, nodes, network.degree, settings, schedule, redraw, warnings)
         edges = graph.edges
-        _check_partners(graph, settings)
+        check_partners(graph, settings)
     resolved = {"id": secrets.token_hex(8), "topology": topology, "nodes": nodes, "names": names}
     spec = RunSpec.checked(
         {**dict(settings), **resolved, "edges": edges, "churn": schedule, "warnings": warnings}
@@ -133,17 +132,6 @@ def _check_helpers(settings: Settings) -> None:
     reading = (settings.task, settings.data.source, settings.data.partition)
     for plugins in (settings.plugins.values(), filter(None, map(plugin_of, reading))):
         check_apart(Path(plugin.file) for plugin in plugins)
-
-
-def _given_graph(topology: str, nodes: int | None) -> Graph | None:
-    if topology in GENERATORS:
-        return None
-    if not Path(topology).exists():
-        raise InputError(f"--topology {topology}: no such file, and not one of {', '.join(GENERATORS)}")
-    graph = read_graph(topology)
-    if nodes not in (None, graph.nodes):
-        raise InputError(f"--nodes is {nodes}, but {topology} has {graph.nodes} nodes")
-    return graph
 
 
 def _count(network: _Network, settings: Settings) -> int:
@@ -220,35 +208,3 @@ def _pooled(
     rule = settings.data.partition  # a column that names the owners must still be no feature
     data = settings.data.model_copy(update={"partition": rule if follows_groups(rule) else "iid"})
     return settings.model_copy(update={"data": data}), schedule.model_copy(update={"events": tuple(kept)})
-
-
-def _drawn(
-    kind: str,
-    nodes: int,
-    degree: int | None,
-    settings: Settings,
-    schedule: Schedule,
-    redraw: bool,
-    warnings: list[PlanWarning],
-) -> Graph:
-    """The seed's graph, unless the schedule cuts it during a run that does not repair it."""
-    graph = generate(kind, nodes, degree, settings.seed, Schedule())
-    split = first_split(graph, schedule)
-    if split is None or not (redraw or (split < settings.train.rounds and not settings.exchange.repair)):
-        return graph
-    sturdier = generate(kind, nodes, degree, settings.seed, schedule)
-    if sturdier != graph:
-        text = (
-            f"the schedule would cut the graph of seed {settings.seed} at round {split}, so it was redrawn; "
-            "the result is for a graph that was chosen to outlast the schedule"
-        )
-        warnings.append((REDRAWN, text))
-    return sturdier
-
-
-def _check_partners(graph: Graph, settings: Settings) -> None:
-    rule = settings.exchange.partners
-    if rule == "exponential" and set(generate(rule, graph.nodes, None, 0, Schedule()).edges) - set(
-        graph.edges
-    ):
-        raise InputError("exchange.partners=exponential brings its own graph; leave out --topology")

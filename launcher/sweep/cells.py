@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.inputs.files import blame
-from launcher.plan.planning import REDRAWN, Plan, plan
+from launcher.plan.graph import REDRAWN
+from launcher.plan.planning import Plan, plan
 from launcher.plan.questions import Questions
 from launcher.runs import children
 from launcher.runs.supervisor import MAX_LOCAL_PEERS

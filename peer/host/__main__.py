@@ -79,6 +79,8 @@ def _parse_arguments() -> argparse.Namespace:
 def _do(arguments: argparse.Namespace) -> int:
     """Each step imports only what it needs: most of a short one's time is the import of torch."""
     run = RunFolder(arguments.folder)
+    if arguments.step in ("start", "run") and sys.platform != "linux":
+        raise InputError("peers run on Linux only; use `launcher compose`, or a virtual machine")
     match arguments.step:
         case "start" | "check":
             from peer.host import local
