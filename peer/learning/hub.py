@@ -20,7 +20,8 @@ _READERS = ("tokenizer.json", "vocab.*", "*.model", "preprocessor_config.json")
 def require_libraries() -> None:
     if not all(map(find_spec, ("transformers", "peft"))):
         raise InputError(
-            "text and Hugging Face models need transformers and peft: pip install 'remnant[text]'"
+            "text and Hugging Face models need transformers and peft; "
+            "in Remnant's checkout: pip install -e '.[text]'"
         )
 
 

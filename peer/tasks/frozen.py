@@ -24,6 +24,7 @@ from peer.tasks.text import Text
 from protocol.config.names import is_hub_model
 from protocol.config.settings import Settings
 from protocol.config.sizes import Schema
+from protocol.record.code import helpers_of
 
 # The typical length of the head's input, so that one learning rate suits encoders of any width.
 LENGTH_FOR_CLASSES, LENGTH_FOR_NUMBERS = 20, 2
@@ -174,5 +175,6 @@ class Frozen(Task):
 def _code_of(run: Settings) -> object:
     """Beside the weights, what decides a network that is not the hub's."""
     if plugin := run.plugins.get("model"):
-        return plugin.function, hub.digest_of([Path(plugin.file).expanduser()])
+        file = Path(plugin.file).expanduser()
+        return plugin.function, hub.digest_of([file, *helpers_of(file).values()])
     return None if is_hub_model(run.model.name) else run.model.name

@@ -130,7 +130,7 @@ def test_models_that_cannot_be_used_are_refused(tmp_path, texts, bert, monkeypat
         with pytest.raises(InputError, match=cause):
             read(settings, texts)
     monkeypatch.setattr(hub, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install 'remnant\[text\]'"):
+    with pytest.raises(InputError, match=r"pip install -e '\.\[text\]'"):
         read(frozen(bert), texts)
 
 
