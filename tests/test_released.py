@@ -39,10 +39,10 @@ def addresses():
         holder.close()
 
 
-def assert_went_on_as_the_release_would(run, stored):
+def assert_went_on_as_the_release_would(run, stored, earliest=30):
     """Other processors round otherwise. Losing a link's drift term moves the weights by over 0.01."""
     assert states(run) == ["finished", "finished", "left"]
-    assert events(run, 0, "start")[1]["round"] >= 30
+    assert events(run, 0, "start")[1]["round"] >= earliest
     assert len(events(run, 0, "condensed")) == 1 and len(events(run, 0, "set")) == 2
     for name, expected in weights(stored / "finished", 0).items():
         assert weights(run, 0)[name] == pytest.approx(expected, abs=1e-4)
@@ -91,7 +91,8 @@ def test_bundles_go_on_and_are_collected(stored, addresses):
     assert_went_on_as_the_release_would(stored / "hosts/run", stored)
 
 
-def test_a_compose_files_commands_go_on(stored, addresses):
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_compose_files_commands_go_on(stored, addresses, damaged):
     services = yaml.safe_load((stored / "compose/compose.yaml").read_text())["services"]
 
     def command(name, *more):
@@ -102,10 +103,15 @@ def test_a_compose_files_commands_go_on(stored, addresses):
         ]
 
     local = json.dumps({"addresses": addresses})
-    peers = [subprocess.Popen(command(f"peer-{node}", "--local", local), cwd=stored) for node in range(3)]
-    assert [process.wait() for process in peers] == [0, 0, 0]
-    subprocess.run(command("summary")[:-1], cwd=stored, check=True)  # without --wait: they have ended
-    assert_went_on_as_the_release_would(stored / "compose/run", stored)
+    if damaged:
+        max(stored.glob("compose/run/peers/1/checkpoints/*"), key=lambda path: int(path.stem)).write_text("")
+    commands = [command("summary"), *(command(f"peer-{node}", "--local", local) for node in range(3))]
+    containers = [subprocess.Popen(words, cwd=stored) for words in commands]
+    assert [process.wait() for process in containers] == [0, 0, 0, 0]
+    assert_went_on_as_the_release_would(stored / "compose/run", stored, earliest=25 if damaged else 30)
+    assert [warning["kind"] for warning in summary(stored / "compose/run")["warnings"]] == [
+        "damaged"
+    ] * damaged
 
 
 def test_a_slurm_script_goes_on(stored):
@@ -116,5 +122,11 @@ def test_a_slurm_script_goes_on(stored):
     path = os.pathsep.join([str(stored), str(Path(sys.executable).parent), os.environ["PATH"]])
     slurm = {"SLURM_JOB_NODELIST": "node", "SLURMD_NODENAME": "node", "SLURM_JOB_NUM_NODES": "1"}
     environment = os.environ | slurm | {"PATH": path, "SLURM_JOB_ID": str(os.getpid())}
+    labels = stored / "slurm/shards/1/labels.npy"
+    whole = labels.read_bytes()
+    labels.write_bytes(whole[:-8] + bytes([whole[-8] ^ 1]) + whole[-7:])
+    assert subprocess.run(["bash", "slurm/job.sbatch"], cwd=stored, env=environment).returncode == 2
+    assert len(events(stored / "slurm/run", 0, "start")) == 1
+    labels.write_bytes(whole)
     subprocess.run(["bash", "slurm/job.sbatch"], cwd=stored, env=environment, check=True)
     assert_went_on_as_the_release_would(stored / "slurm/run", stored)

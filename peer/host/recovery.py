@@ -3,13 +3,15 @@
 It needs no torch. Whatever it refuses, it refuses before it has changed a file.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from peer.host.shards import Shard
-from peer.runtime.formats import DamagedFileError, copy_set, read_set, read_tensors, set_files
-from peer.runtime.store import Store
+from peer.runtime.formats import DamagedFileError, copy_set, read_set, read_tensors, reading, set_files
+from peer.runtime.store import TRAINING_SAMPLES, Store
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record import events as e
@@ -22,10 +24,13 @@ def has_begun(run: RunFolder, nodes: Sequence[int]) -> bool:
 
 
 def check_common_files(run: RunFolder) -> None:
-    """The initial model and the inherited sets, which cannot be made again for certain."""
-    inherited = [run.inherited / f"{number}.npz" for number in range(len(set_files(run.inherited)))]
-    for path in (run.initial, *inherited):
-        if not _is_whole(read_tensors if path == run.initial else read_set, path):
+    """The initial model, inherited sets and a partition's file, which cannot be made again for certain."""
+    readers: dict[Path, Callable[[Path], object]] = {run.initial: read_tensors}
+    readers |= {run.inherited / f"{number}.npz": read_set for number in range(len(set_files(run.inherited)))}
+    if run.owners.exists():
+        readers[run.owners] = np.load
+    for path, read in readers.items():
+        if not _is_whole(read, path):
             raise InputError(
                 f"{path} is {'damaged' if path.exists() else 'missing'}, so nothing was started; copy it "
                 "from a backup, another machine's bundle, or a new run of the same settings and data"
@@ -41,20 +46,24 @@ def recover(
     histories = {node: store.history() for node, store in stores.items()}
     # A peer that has neither trained on its data nor shared a set of it may still be given other data.
     bound = [n for n in shards if histories[n].last(e.RoundClosed) or set_files(run.peer(n).sets)]
-    changed = [spec.name(node) for node in bound if _has_changed(shards[node], stores[node], whole[node])]
-    if changed:
-        raise InputError(
-            f"the data has changed since the run began (peer {', '.join(changed)}), so nothing was started; "
-            "restore it, or start a new run"
-        )
+    for node in bound:
+        changed = stores[node].changed_inputs(shards[node], run)
+        if set(whole[node].values()) - {shards[node].digest}:  # format 1 kept the digest only there
+            changed.add(TRAINING_SAMPLES)
+        if changed:
+            raise InputError(
+                f"the data has changed since the run began: peer {spec.name(node)} has other "
+                f"{' and '.join(sorted(changed))}. Nothing was started; restore it, or start a new run"
+            )
     starts = first_starts(spec, histories, {node: sorted(whole[node]) for node in nodes}, every)
-    warnings = [*_drop_checkpoints(spec, stores, whole, starts), *_mend_sets(spec, stores)]
+    warnings = [*_drop_checkpoints(spec, stores, whole, starts), *_mend_sets(spec, stores, starts)]
     return {node: replace(start, warnings=tuple(warnings)) for node, start in starts.items()}
 
 
 def _is_whole(read: Callable[[Path], object], path: Path) -> bool:
     try:
-        read(path)
+        with reading(path):
+            read(path)
     except (DamagedFileError, FileNotFoundError):
         return False
     return True
@@ -67,10 +76,6 @@ def _whole_checkpoints(store: Store) -> Iterator[tuple[int, str]]:
             yield round, store.read_checkpoint(round).state["shard"]
         except DamagedFileError:
             continue
-
-
-def _has_changed(shard: Shard, store: Store, checkpoints: Mapping[int, str]) -> bool:
-    return not store.matches_digests(shard) or any(digest != shard.digest for digest in checkpoints.values())
 
 
 def _drop_checkpoints(
@@ -97,7 +102,7 @@ def _drop_checkpoints(
                 )
 
 
-def _mend_sets(spec: RunSpec, stores: Mapping[int, Store]) -> Iterator[str]:
+def _mend_sets(spec: RunSpec, stores: Mapping[int, Store], starting: Collection[int]) -> Iterator[str]:
     """Replace each damaged or missing set by another peer's copy, or delete it. Gives a warning for each."""
     copies: dict[int, Path] = {}
     lost: list[tuple[int, int, int | None]] = []  # holder, origin, and the hops that it had come
@@ -118,7 +123,11 @@ def _mend_sets(spec: RunSpec, stores: Mapping[int, Store]) -> Iterator[str]:
             yield f"{text}, and was restored from another peer's"
             continue
         path.unlink(missing_ok=True)
-        if origin == node:
-            yield f"{text}; it is made again if that peer goes on"
+        if node not in starting:
+            yield f"{text}, and was not needed"
+        elif origin in starting:
+            yield f"{text}; it is {'made' if origin == node else 'fetched'} again"
+        elif len(stores) == spec.members and origin not in copies:
+            yield f"{text}, and no whole copy is left; that peer went on without it"
         else:
             yield f"{text}; it is fetched again if a neighbour holds it, and is lost if none does"

@@ -12,11 +12,13 @@ from peer.runtime.formats import Arrays, read_set, read_tensors, reading, set_fi
 from protocol.config.sizes import Sizes
 from protocol.record import events, migration
 from protocol.record.files import write_atomically
-from protocol.record.folder import PeerFolder
+from protocol.record.folder import PeerFolder, RunFolder
 from protocol.record.history import History
 from protocol.record.resume import KEPT_CHECKPOINTS
 from protocol.wire.messages import SyntheticSet
 from protocol.wire.payload import set_arrays
+
+TRAINING_SAMPLES = "training samples"
 
 
 class Checkpoint(NamedTuple):
@@ -54,15 +56,17 @@ class Store:
         except OSError as error:
             raise OSError(f"cannot write {self.folder.events.name}: {error.strerror}") from None
 
-    def keep_digests(self, shard: Shard) -> None:
-        """So that a resume notices other samples."""
-        write_atomically(self.folder.digests, _digests(shard))
+    def keep_digests(self, shard: Shard, run: RunFolder) -> None:
+        """Of what it trains and is scored on, so that a resume notices a change."""
+        write_atomically(self.folder.digests, json.dumps(_digests(shard, run)))
 
-    def matches_digests(self, shard: Shard) -> bool:
-        """A file that is missing or cut short tells nothing."""
-        return not self.folder.digests.exists() or _digests(shard).startswith(
-            self.folder.digests.read_bytes()
-        )
+    def changed_inputs(self, shard: Shard, run: RunFolder) -> set[str]:
+        """Those that are not as `keep_digests` found them. A missing or damaged file tells nothing."""
+        try:
+            kept = json.loads(self.folder.digests.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return set()
+        return {name for name, now in _digests(shard, run).items() if kept.get(name, now) != now}
 
     def checkpoints(self) -> list[int]:
         return sorted(int(path.stem) for path in self.folder.checkpoints.glob("[0-9]*.safetensors"))
@@ -105,5 +109,10 @@ class Store:
         return [(held, hops) for held, _, hops in map(read_set, set_files(self.folder.sets))]
 
 
-def _digests(shard: Shard) -> bytes:
-    return f"train {shard.digest}\ntest {digest_of(shard.test)}\n".encode()
+def _digests(shard: Shard, run: RunFolder) -> dict[str, str | int]:
+    inherited = len(set_files(run.inherited))
+    return {
+        TRAINING_SAMPLES: shard.digest,
+        "test samples": digest_of(shard.test),
+        "inherited sets": inherited,
+    }

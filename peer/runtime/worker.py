@@ -67,7 +67,7 @@ class Worker(threading.Thread):
         spec, shard, sizes = context.spec, context.shard.train, context.sizes
         self._task, model = context.load_model()
         self._learner = Learner(method_class(spec), self._task, model, context.me, shard)
-        self._store.keep_digests(context.shard)
+        self._store.keep_digests(context.shard, context.run)
         if self._saved:
             self._learner.load_state_dict(self._saved.arrays, self._saved.state["learner"])
             self._saved = None

@@ -36,8 +36,8 @@ class PeerFolder:
 
     @property
     def digests(self) -> Path:
-        """Of its training and test samples."""
-        return self.path / "digests"
+        """Of what it trains and is scored on."""
+        return self.path / "digests.json"
 
     @property
     def model(self) -> Path:

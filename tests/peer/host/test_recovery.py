@@ -89,8 +89,8 @@ def test_damaged_files_are_mended_and_a_second_resume_is_refused(runs, tmp_path)
     assert not running.summary(runs[0].out)["warnings"]
 
 
-@pytest.mark.parametrize("row", [0, 499], ids=["training", "test"])
-def test_changed_data_is_refused_and_nothing_is_lost(runs, tmp_path, row):
+@pytest.mark.parametrize(("split", "row"), [("training", 0), ("test", 499)])
+def test_changed_data_is_refused_and_nothing_is_lost(runs, tmp_path, split, row):
     trial = copy_of(runs[0], tmp_path)
     truncate(newest_checkpoint(trial.out, 1))
     before, data = files_in(trial.out), runs[0].out.with_name("data.npz")
@@ -99,7 +99,7 @@ def test_changed_data_is_refused_and_nothing_is_lost(runs, tmp_path, row):
         trial.run(command=[*trial.resume, "--rounds", 30], expect=2)
     finally:
         write_digits(data)
-    assert "the data has changed" in trial.stderr and files_in(trial.out) == before
+    assert f"has other {split} samples" in trial.stderr and files_in(trial.out) == before
 
 
 def test_a_damaged_initial_model_or_inherited_set_is_refused(runs, tmp_path):
