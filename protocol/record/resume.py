@@ -53,6 +53,7 @@ def awaits_scoring(spec: RunSpec, summary: Mapping[str, Any]) -> bool:
         and not spec.data.folders
         and not (summary["departed_accuracy"] or summary.get("departed_metrics"))
         and any(peer["state"] in GONE and peer["samples"] for peer in summary["peers"])
+        and any(peer["state"] == "finished" for peer in summary["peers"])
     )
 
 
