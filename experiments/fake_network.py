@@ -200,7 +200,9 @@ class FakeNetwork:
             case a.Merge():
                 process.value += sum(part.weight * (part.payload - process.value) for part in job.parts)
             case a.AddSets():
-                self.used[me] = {held.origin: process.trained for held in job.sets} | self.used[me]
+                self.used[me] = {held.origin: process.trained for held in job.sets if held.size} | self.used[
+                    me
+                ]
             case a.Checkpoint():
                 self.checkpoints[me] = (process.value, json.dumps(job.state))
             case a.Conclude():

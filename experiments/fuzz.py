@@ -50,8 +50,8 @@ def examples(round: int, origin: int) -> list[m.Message]:
         m.Model(round, degree=2, samples=10, payload=WEIGHTS),
         m.Churned(round, "paused", facts=facts, links=(2,)),
         m.Ack("model"),
-        m.Catalog(12, (m.Offer(origin, 0, held.size, False),)),
-        m.Want((0, origin)),
+        m.Catalog(12, (m.Offer(origin, 0, held.size, held.size, False),)),
+        m.Want(((0, 16), (origin, held.size))),
         held,
     ]
 

@@ -86,7 +86,8 @@ def study(peers: int) -> dict[str, float | None]:
     if len(survivors) + len(gone) != peers:
         raise ChildProcessError(f"of {peers} state machines, {len(gone)} went but {len(survivors)} finished")
     rounds = sum(len(network.events(me, "round")) for me in range(peers))
-    held = [(origin, hops) for me in survivors for origin, (_, hops) in network.sets[me].items() if hops]
+    stored = [pair for me in survivors for pair in network.sets[me].values()]
+    held = [(kept.origin, hops) for kept, hops in stored if hops and kept.size]
     copies = Counter(origin for origin, _ in held)
     late = [copies[node] for node in spec.joins]
     return {

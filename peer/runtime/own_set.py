@@ -36,6 +36,7 @@ def own_set(context: Context, method: Method, store: Store) -> SyntheticSet:
                 bytes=samples.inputs.nbytes,
                 withheld=made.withheld,
                 nearest=made.nearest,
+                classes=np.flatnonzero(method.task.counts(samples.labels)).tolist(),
                 cached=bool(cached),
                 seconds=round(time.monotonic() - began, 3),
             )

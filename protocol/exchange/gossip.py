@@ -28,6 +28,7 @@ class Gossip(Strategy):
         self._skipped: dict[str, str] = {}
         self._losses: list[float] = []
         self._steps_left = 0
+        self._heirs: list[int] = []  # joining neighbours that are still to get this leaver's model
         self._age = 0  # the steps behind this peer's model
 
     def state_dict(self) -> dict[str, Any]:
@@ -54,10 +55,15 @@ class Gossip(Strategy):
         self.turn = turn
         self._merged, self._skipped, self._losses = [], {}, []
         self._steps_left = self.worker.steps if self._trains else 0
-        if not self._trains:
-            self.through = turn.round
-            for peer in self.links.awaited(turn.round):
-                self.links.send(peer, Churned(turn.round, turn.idle or "no data", turn.away_next, turn.facts))
+        self._heirs = self.joining() if turn.hands_over else []
+        if not self._trains and not self._heirs:
+            self._pass()
+
+    def _pass(self) -> None:
+        turn = self.turn
+        self.through = turn.round
+        for peer in self.links.awaited(turn.round):
+            self.links.send(peer, Churned(turn.round, turn.idle or "no data", turn.away_next, turn.facts))
 
     def receive(self, peer: int, message: Model | Churned, fault: str | None, round: int) -> None:
         link = self.links[peer]
@@ -95,23 +101,32 @@ class Gossip(Strategy):
         if result.loss is not None:
             self._losses.append(result.loss)
         targets = self._targets()
-        if targets and result.payload is not None:
+        model = Model(self.turn.round, age=self._age, facts=self.membership.facts, payload=result.payload)
+        if self._heirs and not self._steps_left and result.payload is not None:
+            for peer in filter(self.links.__contains__, self._heirs):
+                self.links.send(peer, model)
+            self._heirs = []
+            if not self._trains:
+                self._pass()
+        elif targets and result.payload is not None:
             peer = self._draws.choice(targets)
             self._in_flight.add(peer)
-            model = Model(self.turn.round, age=self._age, facts=self.membership.facts, payload=result.payload)
             self.links.send(peer, model)
 
     def close(self) -> bool | None:
         turn = self.turn
         if self._busy or any(link.state == "expected" for link in self.links.awaited(turn.round).values()):
             return None
-        merged = self._merge_inbox()
-        if self._steps_left or (merged and not turn.idle and not self._trains and not self.all_passed()):
+        if self._heirs and not all(link.connected for link in self.links.alive(turn.round).values()):
+            return None
+        passes_on = self._merge_inbox() and not turn.idle and not self._trains and not self.all_passed()
+        if self._steps_left or self._heirs or passes_on:
             steps = min(self._steps_left, self.spec.exchange.every)
             self._steps_left -= steps
             self._age = min(self._age + steps, MAX_COUNT)
             self._busy = True
-            self.out.append(TrainSteps(turn.round, steps, bool(self._targets()), gone=self.membership.gone))
+            share = bool(self._heirs or self._targets())
+            self.out.append(TrainSteps(turn.round, steps, share, gone=self.membership.gone))
             return None
         if not self._trains and not self.all_passed():
             return None

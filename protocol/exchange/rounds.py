@@ -27,6 +27,12 @@ class Rounds(Strategy):
         self._degree = 0
         self._loss: float | None = None
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"catching_up": sorted(self._were_catching_up)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._were_catching_up = set(state.get("catching_up", ()))
+
     def open(self, turn: Turn) -> None:
         self.turn = turn
         self._loss = None
@@ -49,6 +55,9 @@ class Rounds(Strategy):
 
     def _begin(self) -> None:
         turn = self.turn
+        if turn.idle and turn.hands_over:
+            self.out.append(TrainSteps(turn.round, 0, True, self._mixable, turn.gone, with_model=True))
+            return
         if turn.idle:
             self._share(Churned(turn.round, turn.idle, turn.away_next, turn.facts))
             return
@@ -59,7 +68,7 @@ class Rounds(Strategy):
 
     def trained(self, result: Trained) -> None:
         turn = self.turn
-        self._loss = result.loss
+        self._loss = None if turn.idle else result.loss
         if result.payload is None:
             self._share(Churned(turn.round, "new link", turn.away_next, turn.facts))
             return
@@ -81,6 +90,8 @@ class Rounds(Strategy):
         link = self.links[peer]
         if isinstance(message, Churned):
             return message
+        if self.turn.idle and self.turn.round == message.round and peer not in self.joining():
+            return Churned(message.round, self.turn.idle, message.away, message.facts)
         if link.mixes_from > message.round:
             return Churned(message.round, "new link", message.away, message.facts)
         if peer in self._catching_up and with_model is not None:
@@ -101,6 +112,8 @@ class Rounds(Strategy):
     def receive(self, peer: int, message: Model | Churned, fault: str | None, round: int) -> None:
         link = self.links[peer]
         link.passed(message.round, message.away)
+        if isinstance(message, Churned) and message.reason in ("paused", "handing over"):
+            link.away.add(message.round)  # its notice is missed by a peer that connects late
         link.round = max(link.round, message.round)
         if message.round >= round:
             self._inbox.setdefault(message.round, {})[peer] = f"dropped: {fault}" if fault else message

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
 from protocol.node.actions import Outbox, Ready, Trained
 from protocol.node.links import Links
 from protocol.node.membership import Membership
-from protocol.wire.messages import Churned, Fact, Model
+from protocol.wire.messages import Churned, Fact, Idle, Model
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,11 +17,12 @@ class Turn:
     """How a peer takes part in one round."""
 
     round: int
-    idle: Literal["paused", "catching up"] | None  # why it does not train
+    idle: Idle | None
     listens: bool  # an idle peer takes over its neighbours' models
     away_next: bool
     facts: tuple[Fact, ...]
     gone: frozenset[int]
+    hands_over: bool = False  # it leaves after this round, and those who now join need its model
 
 
 class Strategy(ABC):
@@ -82,7 +83,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def stop_proposals(self, round: int, not_begun: int) -> list[tuple[int, int]]:
-        """The (round, wave) pairs that must agree before this peer stops; see `node.stopping`."""
+        """The (round, wave) pairs that must agree before this peer stops at `round`; see `node.stopping`."""
 
     def obstacle(self) -> str | None:
         """Why this peer cannot go on, if so."""
@@ -90,6 +91,10 @@ class Strategy(ABC):
 
     def acknowledged(self, peer: int) -> None:  # noqa: B027 - only gossip sends what is acknowledged
         """`peer` has received the last model sent to it, or never will."""
+
+    def joining(self) -> list[int]:
+        """The neighbours that join after this round."""
+        return [peer for peer in self.links if self.spec.joins.get(peer) == self.turn.round + 1]
 
     def all_passed(self) -> bool:
         """The barrier: wait for a neighbour only while it is alive and has not passed this round."""

@@ -26,6 +26,7 @@ class Link:
     round: int = -1  # this and the following are the neighbour's, as its last messages had them
     through: int = -1  # it will send no more models up to and including this round
     away: set[int] = field(default_factory=set)  # rounds in which it does not train
+    reported: bool = False  # it has said how far it is, and whether it trains next
     leaving: bool = False
     stop: tuple[int, int] = (-1, 0)
 
@@ -33,6 +34,7 @@ class Link:
         return self.since <= round and self.state not in ("lost", "done")
 
     def passed(self, through: int, away: bool) -> None:
+        self.reported = True
         if through >= self.through:
             self.through = through
             self.away = {round for round in self.away if round >= through - 1}
@@ -54,6 +56,8 @@ class Links(dict[int, Link]):
 
     def open(self, peer: int, link: Link) -> None:
         self[peer] = link
+        if self._spec.joins.get(peer, 0) == link.since + 1:  # in its first round, it only listens
+            link.away.add(link.since)
         self._dial(peer)
 
     def close(self, peer: int) -> None:

@@ -11,21 +11,20 @@ and what happens inside a round is the strategy's business.
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from protocol.config.churn import Timetable
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
 from protocol.exchange.strategies import strategy_of
-from protocol.exchange.strategy import Strategy, Turn
+from protocol.exchange.strategy import Strategy
 from protocol.node import actions as a
+from protocol.node.attendance import Attendance
 from protocol.node.links import Links
 from protocol.node.membership import Membership
 from protocol.node.neighbourhood import Neighbourhood
+from protocol.node.roster import Roster
 from protocol.node.set_exchange import SetExchange
 from protocol.node.stopping import Stopping
 from protocol.record import events as e
 from protocol.wire.messages import Farewell, Status, SyntheticSet
-
-MAX_LISTENING = 50  # rounds that a newcomer waits for a model before it trains from its own
 
 
 class Node:
@@ -45,9 +44,9 @@ class Node:
         self._me = me
         self._stored_sets = sets
         self._rejoining = rejoining
-        self._crashed_at = crashed_at
         self._checkpoint_every = sizes.checkpoint_every(spec)
-        self._timetable = Timetable(spec.churn, me, spec.seed)
+        self._roster = Roster(spec)
+        self._attendance = Attendance(spec, me, self._roster, crashed_at, saved)
         self._out: a.Outbox = []
         self._links = Links(spec, self._out)
         self._membership = Membership(spec, me)
@@ -68,9 +67,6 @@ class Node:
         self._phase: Literal["preparing", "boundary", "round", "departing", "closing", "ended"] = "preparing"
         self._saved = saved
         self.round: int = saved["round"] if saved else spec.first_round(me)
-        # Rounds still to spend waiting for a model, and rounds paused so far.
-        self._listening: int = saved["listening"] if saved else MAX_LISTENING * (spec.joins.get(me, 0) > 0)
-        self._paused_for: int = saved["paused_for"] if saved else 0
         self._strategy.skip_to(self.round)
         self._alone = False
         self._now: float | None = None
@@ -96,7 +92,7 @@ class Node:
             for key, part in self._parts.items():
                 part.load_state_dict(self._saved[key])
         else:
-            self._neighbourhood.open_planned_links(self.round)
+            self._neighbourhood.open_planned_links(self.round, self._roster)
 
     def _take(self, event: a.Input) -> None:
         match event:
@@ -105,7 +101,7 @@ class Node:
             case a.Ready():
                 self._ready = True
                 self._strategy.take_worker(event)
-                if self._sets and event.own:
+                if self._sets and event.own and not self._crash_due():
                     self._sets.begin(event.own, self._stored_sets)
             case a.Trained() if self._phase == "round":
                 self._strategy.trained(event)
@@ -129,6 +125,11 @@ class Node:
         if self._sets:
             self._sets.advance(self.round)
         self._follow_stop()
+        if self._run_stopped_before_join():
+            self.round, self._phase = self._spec.first_round(self._me), "preparing"
+            self._neighbourhood.say_farewell("interrupted", self.round - 1)  # later joiners go back too
+            self._ending, self._concluded = a.Exit("interrupted", self.round), True
+            return True
         if obstacle := self._strategy.obstacle():
             stopped_early = self._stop_asked and self._phase == "preparing"
             return self._close("interrupted") if stopped_early else self._close("failed", obstacle)
@@ -150,11 +151,13 @@ class Node:
             self._links.stop_waiting_for_starts()
         if not self._saved and any(link.through >= self.round for link in awaited.values()):
             self._links.expect_earlier_members_soon(self.round)
+        if self._ready and self._crash_due():  # its set never leaves it
+            return all(link.state == "alive" for link in awaited.values()) and self._crash()
         if not self._ready or (self._sets and not self._sets.settled):
             return False
         for peer, link in awaited.items():
             early = not self._saved and link.round < self.round > self._spec.first_round(peer)
-            if link.state != "alive" or early:  # a late member waits for those who came before it
+            if link.state != "alive" or not link.reported or early:  # a joiner waits for its elders
                 return False
         self._out.append(e.Training(round=self.round, neighbours=list(self._links.alive(self.round))))
         self._phase = "boundary"
@@ -166,42 +169,21 @@ class Node:
         self._jump()
         if self._stopping.holds(self.round):
             return self._stopping.agreed and self._close("interrupted")
-        if self._timetable.departure(self.round, self._crashed_at):
+        if self._attendance.departure(self.round):
             self._phase = "departing"
             self._neighbourhood.announce()
             return True
         self._neighbourhood.repair(self.round)
         alone = not self._links.awaited(self.round)
-        if alone and not self._alone:
+        if alone and not self._alone and not self._attendance.lingers(self.round):
             self._out.append(e.Alone(round=self.round, reason="no neighbour is there; training alone"))
         self._alone = alone
-        if alone:
-            self._listening = 0
         if self._sets:
             self._sets.release(self.round)
         self._phase = "round"
-        self._strategy.open(self._turn())
+        self._strategy.open(self._attendance.begin_round(self.round, alone, self._membership))
         self._neighbourhood.announce(only_to_leavers=True)
         return True
-
-    def _turn(self) -> Turn:
-        paused, paused_next = self._timetable.paused(self.round), self._timetable.paused(self.round + 1)
-        self._paused_for = self._paused_for + 1 if paused else 0
-        catch_up = self._spec.exchange.catch_up
-        returning = catch_up is not None and self._paused_for >= catch_up and not paused_next
-        return Turn(
-            self.round,
-            "paused" if paused else "catching up" if self._listening else None,
-            returning or self._listening > 0,
-            self._away(self.round + 1),
-            self._membership.facts,
-            self._membership.gone,
-        )
-
-    def _away(self, round: int) -> bool:
-        """A crash gives no notice."""
-        departure = self._timetable.departure(round, self._crashed_at)
-        return self._timetable.paused(round) or (departure is not None and departure.kind == "leave")
 
     def _jump(self) -> None:
         """Skip to the neighbours' round, if they went on while this peer was down or cut off."""
@@ -211,7 +193,7 @@ class Node:
             self._out.append(e.Jumped(round=target, skipped_from=self.round))
             self.round = target
             self._strategy.skip_to(target)
-            self._listening = MAX_LISTENING
+            self._attendance.listen()
         self._rejoining = False
 
     def _close_round(self) -> bool:
@@ -220,10 +202,11 @@ class Node:
         merged = self._strategy.close()
         if merged is None:
             return False
-        self._listening = 0 if merged else max(0, self._listening - 1)
+        self._attendance.end_round(merged)
         self.round += 1
         if self.round < self._spec.train.rounds:
-            if self._spec.evaluation.every and self.round % self._spec.evaluation.every == 0:
+            every = self._spec.evaluation.every
+            if every and self.round % every == 0 and not self._attendance.lingers(self.round - 1):
                 self._out.append(a.Evaluate(self.round - 1))
             if self._checkpoint_every and self.round % self._checkpoint_every == 0:
                 self._checkpoint()
@@ -232,12 +215,17 @@ class Node:
 
     def _depart(self) -> bool:
         """Wait until the neighbours have all that was sent to them, then go."""
-        departure = self._timetable.departure(self.round, self._crashed_at)
-        assert departure is not None
-        if not self._strategy.may_depart(self.round, hands_over=departure.kind == "leave"):
+        if not self._strategy.may_depart(self.round, hands_over=not self._crash_due()):
             return False
-        if departure.kind == "leave":
-            return self._close("left")
+        return self._crash() if self._crash_due() else self._close("left")
+
+    def _crash_due(self) -> bool:
+        departure = self._attendance.departure(self.round)
+        return departure is not None and departure.kind == "crash"
+
+    def _crash(self) -> bool:
+        departure = self._attendance.departure(self.round)
+        assert departure is not None
         self._out.append(a.Crash(departure.round))
         self._phase = "ended"
         return False
@@ -245,9 +233,17 @@ class Node:
     def _follow_stop(self) -> None:
         if self._stop_asked or self._neighbourhood.stop_heard:
             not_begun = self.round + (self._phase in ("round", "departing"))
-            proposals = self._strategy.stop_proposals(self.round, not_begun)
+            proposals = self._strategy.stop_proposals(max(self.round, self._stopping.at), not_begun)
             if self._stopping.update(not_begun, proposals):
                 self._neighbourhood.announce()
+
+    def _run_stopped_before_join(self) -> bool:
+        """A newcomer that was started early then has nothing to save, and begins anew on a resume."""
+        first = self._spec.first_round(self._me)
+        if not first or self._saved or not self._attendance.is_newcomer(self.round):
+            return False
+        unanswered = self._phase == "preparing" and any(link.state == "lost" for link in self._links.values())
+        return self._neighbourhood.first_stop < first or (self._stop_asked and unanswered)
 
     def _close(self, state: Farewell, reason: str | None = None) -> bool:
         if self._phase == "preparing" or state == "failed":
@@ -258,18 +254,20 @@ class Node:
             self._out.append(a.Conclude(state, self.round))
         if not self._ending:
             self._neighbourhood.say_farewell(state, self.round)
-        self._ending = a.Exit(state, self.round, reason)
+        left = self._attendance.departure(self.round) if state == "left" else None
+        lingered = left and self._me in self._roster.keepers
+        self._ending = a.Exit(state, left.round if left and lingered else self.round, reason)
         self._phase = "closing"
         return True
 
     def _checkpoint(self) -> None:
         state: dict[str, Any] = {key: part.state_dict() for key, part in self._parts.items()}
-        state |= {"round": self.round, "listening": self._listening, "paused_for": self._paused_for}
+        state |= {"round": self.round, **self._attendance.state_dict()}
         self._out.append(a.Checkpoint(self.round, state))
 
     def _status(self) -> Status:
         through = self._strategy.through
-        away = self._away(through + 1) or (through < self.round and self._listening > 0)
-        leaving = self._phase == "departing" and self._away(self.round)
+        away = self._attendance.away(through + 1)
+        leaving = self._phase == "departing" and not self._crash_due()
         round = -1 if self._phase == "preparing" else self.round
         return Status(round, through, away, leaving, self._stopping.at, self._stopping.wave)

@@ -5,7 +5,7 @@ notice, so the survivors around each dead region of the original graph form a ri
 that ring may be dead too, which enlarges the region, until the ring closes.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -67,15 +67,18 @@ class Membership:
             seen.update(self._spec.neighbours[node])
         return frozenset(order)
 
-    def bridges(self, round: int, *, every_region: bool = False) -> set[int]:
-        """This peer's neighbours on the ring around each dead region that holds a crashed member."""
+    def bridges(self, round: int, *, every_region: bool = False, left: Collection[int] = ()) -> set[int]:
+        """This peer's neighbours on the ring around each dead region that holds a crashed member.
+
+        Those in `left` count as gone, though no message has said so.
+        """
         graph, late = self._spec.neighbours, self._spec.joins
         lost = {node for node, _, state in self.facts if state == LOST}
         if not lost and not every_region:
             return set()
 
         def absent(node: int) -> bool:
-            return node != self._me and (node in self.gone or late.get(node, 0) > round + 1)
+            return node != self._me and (node in self.gone or node in left or late.get(node, 0) > round + 1)
 
         wanted: set[int] = set()
         seen: set[int] = set()

@@ -1,11 +1,13 @@
 """A peer's dealings with its neighbours: greeting, heartbeats, losses, farewells and new links."""
 
+import math
 from collections.abc import Callable
 
 from protocol.exchange.strategy import Strategy
 from protocol.node import actions as a
 from protocol.node.links import Link
 from protocol.node.membership import handover
+from protocol.node.roster import Roster
 from protocol.node.set_exchange import SetExchange
 from protocol.record import events as e
 from protocol.wire import messages as m
@@ -26,22 +28,24 @@ class Neighbourhood:
         self._status = status
         self._out = out
         self.stop_heard = False
+        self.first_stop = math.inf  # the earliest round at which a neighbour was interrupted
         self._next_heartbeat = 0.0
         self._repaired: tuple[m.Fact, ...] = ()
         self._farewell: m.Churned | None = None
         self._unheard: dict[int, m.Churned] = {}  # farewells not yet acknowledged
 
-    def open_planned_links(self, round: int) -> None:
+    def open_planned_links(self, round: int, roster: Roster) -> None:
+        for node in sorted(roster.left_before(round)):
+            self._membership.learn([m.Fact(node, 1, m.LEFT)])
         peers = set(self._spec.neighbours[self._me])
         if self._spec.exchange.repair and self._spec.joins:
-            # Whoever starts while some members are still to come is linked around them.
+            # Whoever starts while some members are still to come, or have left, is linked around them.
             for start in {0, *map(self._spec.first_round, self._spec.joins)} - set(range(round)):
-                ring = self._membership.bridges(start, every_region=True)
+                ring = self._membership.bridges(start, every_region=True, left=roster.left_before(start))
                 peers |= {peer for peer in ring if start in (round, self._spec.first_round(peer))}
-        for peer in sorted(peers):
+        for peer in sorted(peer for peer in peers if roster.meet(self._me, peer)):
             since = max(round, self._spec.first_round(peer))
-            away = {since} if self._spec.joins.get(peer, 0) > since else set()
-            self._links.open(peer, Link(since, since, "expected", away=away))
+            self._links.open(peer, Link(since, since, "expected"))
 
     def take(self, event: a.Tick | a.Received | a.Connected | a.Disconnected, round: int) -> None:
         match event:
@@ -138,7 +142,8 @@ class Neighbourhood:
         self._forget(peer)
         if farewell.reason in ("finished", "interrupted"):
             link.state = "done"
-            self.stop_heard |= farewell.reason == "interrupted"
+            if farewell.reason == "interrupted":
+                self.stop_heard, self.first_stop = True, min(self.first_stop, farewell.round)
             return
         self._out.append(e.Churned(round=round, neighbour=peer, reason=farewell.reason))
         self._strategy.receive(peer, farewell, None, round)

@@ -53,6 +53,7 @@ class Condensed(Event, kw_only=True):
     bytes: int
     withheld: int
     nearest: float | None
+    classes: list[int] | None = None  # of which it has samples; format 1 did not say
     cached: bool
     seconds: float
 
@@ -62,6 +63,8 @@ class SetArrived(Event, kw_only=True, tag="set"):
     sender: int
     hops: int
     images: int
+    classes: list[int] | None = None  # of which it has samples; format 1 did not say
+    thinned: bool = False  # to fit this peer's budget
 
 
 class Training(Event, kw_only=True):

@@ -7,6 +7,7 @@ from typing import Any
 
 from protocol.config.spec import RunSpec
 from protocol.record.history import GONE, History
+from protocol.node.roster import Roster
 
 KEPT_CHECKPOINTS = 2
 MAX_KEPT_CHECKPOINTS = 10
@@ -83,6 +84,7 @@ def resume_rounds(
     part again. Any who lack it (killed long before, or in a part of the graph of their own) agree on another.
     """
     over = {node: history.round for node, history in histories.items() if is_over(spec, node, history)}
+    over |= {node: join for node, join in Roster(spec).keepers.items() if node in over}
     rest = {node for node in histories if node not in over}
 
     def can_go_on_where_it_stopped(node: int) -> bool:
@@ -106,7 +108,7 @@ def resume_rounds(
         }
 
     while rest:
-        rounds = {0, *(round for node in rest for round in checkpoints[node])}
+        rounds = {0, *(round for node in (*rest, *over) for round in checkpoints[node])}
         common = min(
             (round for round in rounds if able(round) & rest),
             key=lambda round: (len(needed(round) - able(round)), -round),

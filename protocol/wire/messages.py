@@ -1,7 +1,7 @@
 """What peers say to each other. Messages from one sender arrive in order, or not at all."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -10,7 +10,9 @@ Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Round = Annotated[int, Field(ge=-1, lt=2**31)]
 Payload = Any  # a buffer of raw tensors' bytes; it travels as a frame of its own
 
-PRESENT, LOST, LEFT = 0, 1, 2
+PRESENT: Final = 0
+LOST: Final = 1
+LEFT: Final = 2
 
 
 class Fact(NamedTuple):
@@ -27,9 +29,11 @@ class Offer(NamedTuple):
     origin: Count
     hops: Count  # from its origin to the sender
     size: Count  # against the byte budget
+    least: Count  # its size when thinned to one sample a class
     late: bool  # its origin joined after the start
 
 
+Idle = Literal["paused", "catching up", "handing over"]  # why a peer does not train
 Farewell = Literal["left", "finished", "interrupted", "failed"]
 FAREWELLS = ("left", "finished", "interrupted", "failed")
 
@@ -70,7 +74,7 @@ class Churned:
     """No model comes in this round; or, with a farewell as the reason, ever again."""
 
     round: Round
-    reason: Literal["paused", "catching up", "new link", "not sampled", "not chosen", "no data"] | Farewell
+    reason: Idle | Literal["new link", "not sampled", "not chosen", "no data"] | Farewell
     away: bool = False
     facts: tuple[Fact, ...] = ()
     links: tuple[Count, ...] = ()  # with whom the receiver should link, in a leaver's place
@@ -91,7 +95,9 @@ class Catalog:
 
 @dataclass(frozen=True, slots=True)
 class Want:
-    origins: tuple[Count, ...]
+    """Asks for sets: each one's origin, and the bytes to which it must be thinned."""
+
+    sets: tuple[tuple[Count, Count], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +113,17 @@ class SyntheticSet:
 
     @property
     def size(self) -> int:
-        """What it counts against the byte budget."""
-        return len(self.payload) + 16 * len(self.counts)
+        """What it counts against the byte budget. The counts are free, so that they always travel."""
+        return len(self.payload)
+
+    @property
+    def sample_bytes(self) -> int:
+        return self.size // max(1, sum(self.per_class))
+
+    @property
+    def classes(self) -> list[int]:
+        """Those of which it has samples."""
+        return [label for label, count in enumerate(self.per_class) if count]
 
 
 Message = Status | Pulse | Model | Churned | Ack | Catalog | Want | SyntheticSet

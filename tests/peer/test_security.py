@@ -103,8 +103,8 @@ def test_bad_models_are_dropped_and_logged_and_the_run_goes_on(tmp_path):
 
 def offer(mock, held):
     """Have peer 0 ask for a set, and answer with `held`."""
-    mock.send(m.Catalog(64, ((held.origin, 0, held.size, False),)))
-    mock.hear(lambda message: message == m.Want((held.origin,)))
+    mock.send(m.Catalog(64, ((held.origin, 0, held.size, 0, False),)))
+    mock.hear(lambda message: message == m.Want(((held.origin, held.size),)))
     mock.send(held)
 
 
@@ -119,7 +119,7 @@ def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
             replace(good, shape=(3, 2, 7)),
             replace(good, shape=(1, 2**40, 2**40), per_class=(0,) * 10, payload=b""),
             replace(good, counts=(1,)),
-            m.Catalog(64, ((99, 0, 1, False),)),
+            m.Catalog(64, ((99, 0, 1, 1, False),)),
         )
         assert len(mock.wait_for("dropped", 5)) == 5
         assert sorted(path.name for path in (mock.out / "peers/0/sets").iterdir()) == ["0.npz", "1.npz"]
@@ -128,7 +128,9 @@ def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
         for round in range(60):
             facts = ((0, 1, m.LOST), (2, 1, m.LOST), (7, 1, m.LEFT))
             wild = absurd(replace(model(round), facts=facts), draws)
-            mock.send(replace(wild, round=round), absurd(m.Want((0, 1)), draws), absurd(good, draws))
+            mock.send(
+                replace(wild, round=round), absurd(m.Want(((0, 1), (1, 1))), draws), absurd(good, draws)
+            )
             mock.send(m.Status(round, round))
             mock.wait_for("round", round + 1)
         assert sum(bool(event["merged"]) for event in mock.events("round")) > 20

@@ -140,7 +140,7 @@ def test_a_stopped_run_resumes_to_the_same_models(scenario, method, when, seed):
 
 @given(graphs(14), st.integers(1, 5), st.integers(0, 14), seeds)
 def test_sets_come_once_nearest_first_within_hops_and_budget(graph, hops, room, seed):
-    size = 64 + 2 * 16
+    size = 64
     network = FakeNetwork(
         make_spec(graph, "relay", rounds=2, synthetic={"hops": hops, "budget": room * size}), seed
     )
@@ -151,13 +151,18 @@ def test_sets_come_once_nearest_first_within_hops_and_budget(graph, hops, room, 
         distances = nx.single_source_shortest_path_length(graph, node, hops)
         nearest = sorted(distances, key=lambda other: (distances[other], other))[: room + 1]
         assert network.used[node] == dict.fromkeys(nearest, 0)
-    assert sent[SyntheticSet] == sum(len(network.used[node]) - 1 for node in graph)
+        assert network.sets[node].keys() == distances.keys()  # the others' counts
+    assert sent[SyntheticSet] == sum(len(network.sets[node]) - 1 for node in graph)
+
+
+def whole_sets(network, node):
+    return {origin for origin, (held, _) in network.sets[node].items() if held.size}
 
 
 def test_founders_leave_room_for_a_late_members_set():
     join = [{"node": 0, "round": 3, "kind": "join"}]
-    network = FakeNetwork(make_spec(nx.cycle_graph(12), "relay", join, synthetic={"budget": 8 * 96})).run()
-    assert all(len(network.sets[node]) == 9 and 0 in network.sets[node] for node in range(1, 12))
+    network = FakeNetwork(make_spec(nx.cycle_graph(12), "relay", join, synthetic={"budget": 8 * 64})).run()
+    assert all(len(kept) == 9 and 0 in kept for kept in map(partial(whole_sets, network), range(1, 12)))
 
 
 def test_a_leavers_set_and_the_news_reach_everyone():

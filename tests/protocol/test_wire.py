@@ -88,7 +88,7 @@ def test_any_value_in_any_field(message, index, value):
         (msgpack.packb((VERSION + 1, "fuzz", 1, "pulse", {})), "wire version"),
         (msgpack.packb((VERSION, "fuzz", 1, "pickle", {})), "unknown kind"),
         (msgpack.packb((VERSION, "fuzz", 1, "status", {"round": -2, "through": 0})), "bad status header"),
-        (CODEC.encode(1, m.Catalog(0, ((4, 0, 1, False),)))[0], "not a member"),
+        (CODEC.encode(1, m.Catalog(0, ((4, 0, 1, 1, False),)))[0], "not a member"),
         (b"\x95" + b"\x91" * 1010 + bytes(5), "wire version"),
         (b"\x91" * 1010 + bytes(2), "not msgpack"),
         (b"\xdd\x00\x01\x00\x00" * 100 + bytes(2**17), "not msgpack"),

@@ -1,0 +1,82 @@
+"""How a peer takes part in each round: it trains, pauses, waits for a model, hands its model on, or goes."""
+
+from typing import Any
+
+from protocol.config.churn import ChurnEvent, Timetable
+from protocol.config.spec import RunSpec
+from protocol.exchange.strategy import Turn
+from protocol.node.membership import Membership
+from protocol.node.roster import Roster
+from protocol.wire.messages import Idle
+
+MAX_LISTENING = 50  # rounds that a newcomer waits for a model before it trains from its own
+
+
+class Attendance:
+    def __init__(
+        self, spec: RunSpec, me: int, roster: Roster, crashed_at: int, saved: dict[str, Any] | None
+    ) -> None:
+        """Scheduled crashes up to `crashed_at` have happened. `saved` is a checkpoint's state."""
+        self._spec = spec
+        self._me = me
+        self._roster = roster
+        self._crashed_at = crashed_at
+        self._timetable = Timetable(spec.churn, me, spec.seed)
+        self._stays_until = roster.keepers.get(me, 0)
+        # Rounds still to spend waiting for a model, and rounds paused so far.
+        self.listening: int = saved["listening"] if saved else MAX_LISTENING * (spec.joins.get(me, 0) > 0)
+        self._paused_for: int = saved["paused_for"] if saved else 0
+
+    def state_dict(self) -> dict[str, int]:
+        return {"listening": self.listening, "paused_for": self._paused_for}
+
+    def departure(self, round: int) -> ChurnEvent | None:
+        """The leave or crash to carry out before `round`."""
+        return None if self.lingers(round) else self._timetable.departure(round, self._crashed_at)
+
+    def _has_left(self, round: int) -> bool:
+        due = self._timetable.departure(round, self._crashed_at)
+        return due is not None and due.kind == "leave"
+
+    def lingers(self, round: int) -> bool:
+        """Whether it has left as a learner, and is only there to hand its model and its sets on."""
+        return round < self._stays_until and self._has_left(round)
+
+    def away(self, round: int) -> bool:
+        """Whether it gives notice that it will not train in `round`. A crash gives none."""
+        return self._timetable.paused(round) or self._has_left(round)
+
+    def listen(self) -> None:
+        self.listening = MAX_LISTENING
+
+    def begin_round(self, round: int, alone: bool, membership: Membership) -> Turn:
+        if alone or self._joined_nobody(round, membership.gone):
+            self.listening = 0
+        lingers = self.lingers(round)
+        paused = self._timetable.paused(round) and not lingers
+        self._paused_for = self._paused_for + 1 if paused else 0
+        catch_up = self._spec.exchange.catch_up
+        returning = bool(catch_up and self._paused_for >= catch_up and not self._timetable.paused(round + 1))
+        idle: Idle | None = "paused" if paused else "catching up" if self.listening else None
+        return Turn(
+            round,
+            "handing over" if lingers else idle,
+            returning or self.listening > 0,
+            self.away(round + 1),
+            membership.facts,
+            membership.gone,
+            hands_over=round + 1 == self._stays_until and not self.listening,
+        )
+
+    def _joined_nobody(self, round: int, gone: frozenset[int]) -> bool:
+        """Nobody is there who could have a model for this newcomer."""
+        joined = self.is_newcomer(round) and round > self._spec.first_round(self._me)
+        return joined and not self._roster.model_can_reach(self._me, gone)
+
+    def is_newcomer(self, round: int) -> bool:
+        """Whether it has done nothing but wait for a model since it started."""
+        waited = MAX_LISTENING - self.listening
+        return self.listening > 0 and round + 1 == self._spec.joins.get(self._me, 0) + waited
+
+    def end_round(self, took_model: bool) -> None:
+        self.listening = 0 if took_model else max(0, self.listening - 1)
