@@ -18,7 +18,7 @@ from protocol.config.sizes import MODEL, ArrayForm, SetFormat, Sizes
 from protocol.config.spec import RunSpec
 from protocol.node import actions as a
 from protocol.node.machine import Node
-from protocol.record.events import Event, as_dict
+from protocol.record import events as e
 from protocol.wire.messages import Message, SyntheticSet
 
 
@@ -65,6 +65,7 @@ class FakeNetwork:
         self.checkpoints: dict[int, tuple[float, str]] = {}
         self.sets: dict[int, dict[int, tuple[SyntheticSet, int]]] = defaultdict(dict)
         self.used: dict[int, dict[int, int]] = defaultdict(dict)  # origin: rounds trained without it
+        self.apart: set[int] = set()  # no message or connection passes between these and the others
         self.slowness: dict[int, float] = {}
         self.on_send: Callable[[int, Message], None] = lambda sender, message: None
         self._random = random.Random(seed)
@@ -116,6 +117,9 @@ class FakeNetwork:
         counts, per_class = (me, 1, *rest), (self._images, 0, *rest)
         own = SyntheticSet(me, self.spec.set_due(me), counts, per_class, self._sizes.shape, self._pixels)
         ready = a.Ready(samples=0 if me == self.spec.hub else 1 + me, steps=2, own=own)
+        classes = list(self._sizes.classes)
+        self._log(me, e.Start(round=node.round, resumed=not rejoining, launched=self.now))
+        self._log(me, e.Ready(samples=ready.samples, class_counts=list(counts), classes=classes, shape=[]))
         self._tick(me, process)
         self.at(self.now + self._wait(), partial(self.tell, me, ready, process))
 
@@ -142,6 +146,12 @@ class FakeNetwork:
             if isinstance(ending, a.Exit) and ending.state == "finished"
         }
 
+    def _log(self, me: int, event: e.Event) -> None:
+        self.logs[me].append(e.as_dict(event) | {"time": self.now})
+
+    def _can_talk(self, me: int, peer: int) -> bool:
+        return (me in self.apart) == (peer in self.apart)
+
     def _tick(self, me: int, process: Process) -> None:
         if process.running:
             if self.now >= process.frozen_until:
@@ -160,7 +170,7 @@ class FakeNetwork:
         match action:
             case a.Send(peer, message):
                 self.on_send(me, message)
-                if peer in process.connections:
+                if peer in process.connections and self._can_talk(me, peer):
                     when = process.arrivals[peer] = max(
                         process.arrivals.get(peer, 0), self.now + self._wait()
                     )
@@ -175,15 +185,17 @@ class FakeNetwork:
                         self.now + self._wait(),
                         partial(self._connect, me, process, peer, process.dials[peer]),
                     )
-            case Event():
-                self.logs[me].append(as_dict(action) | {"time": self.now})
+            case e.Event():
+                self._log(me, action)
             case a.StoreSet(kept, hops):
                 self.sets[me][kept.origin] = (kept, hops)
             case a.Exit():
+                self._log(me, e.End(state=action.state, round=action.round, reason=action.reason))
                 self._end(me, action)
             case a.Crash(round):
                 self._crashed_at[me] = round
-                crash = next(e for e in self.spec.churn.events if (e.node, e.round) == (me, round))
+                self._log(me, e.Crash(round=round))
+                crash = next(due for due in self.spec.churn.events if (due.node, due.round) == (me, round))
                 self.kill(me, crash.restart_after)
             case _:
                 self._work(me, process, action)
@@ -215,7 +227,7 @@ class FakeNetwork:
         if not process.running or process.dials[peer] != dial:
             return
         other = self.processes.get(peer)
-        if other and other.running and self.now >= other.frozen_until:
+        if other and other.running and self.now >= other.frozen_until and self._can_talk(me, peer):
             process.connections[peer] = other
             self.tell(me, a.Connected(peer), process)
             return

@@ -1,11 +1,15 @@
 """Scenarios for the fake network, and what to read off it."""
 
+import msgspec
 import networkx as nx
 import numpy as np
 from hypothesis import strategies as st
 
 from protocol.config.presets import PRESETS, overlay
 from protocol.config.spec import RunSpec
+from protocol.record.events import AnyEvent
+from protocol.record.history import History
+from protocol.record.summary import summarize
 
 ROUNDS = 14
 seeds = st.integers(0, 2**16)
@@ -67,3 +71,15 @@ def is_one_network(network, rounds):
         for node, event in closed_rounds(network, round).items():
             graph.add_edges_from((node, other) for other in event["merged"])
     return nx.is_connected(graph)
+
+
+def histories_of(network):
+    logs = {node: msgspec.convert(network.logs[node], list[AnyEvent]) for node in range(network.spec.members)}
+    return {node: History(log) for node, log in logs.items()}
+
+
+def outcome(network, histories=None):
+    """The summary's state of each peer, and its warnings by kind."""
+    summary = summarize(network.spec, histories or histories_of(network))
+    assert summary["state"] == "finished"
+    return [peer["state"] for peer in summary["peers"]], {w["kind"]: w["text"] for w in summary["warnings"]}

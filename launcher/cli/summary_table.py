@@ -1,5 +1,6 @@
 """A run's summary as a table for the terminal."""
 
+from collections import Counter
 from typing import Any
 
 from rich import box
@@ -37,11 +38,11 @@ def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
         table.add_row(Text(peer["name"]), peer["state"], *counts, *scores)
     if peers:
         console.print(table)
-    finished = sum(peer["state"] == "finished" for peer in summary["peers"])
-    console.print(
-        f"{summary['method']}: {summary['state']}; {finished} of {len(summary['peers'])} peers finished"
-    )
-    if unseen := sum(peer["state"] == "no log" for peer in summary["peers"]):
+    states = Counter(peer["state"] for peer in summary["peers"])
+    apart = "".join(f", {states[state]} {state}" for state in ("isolated", "paused") if states[state])
+    finished = f"{states['finished']} of {states.total()} peers finished"
+    console.print(f"{summary['method']}: {summary['state']}; {finished}{apart}")
+    if unseen := states["no log"]:
         console.print(f"{unseen} have logged nothing here; `launcher collect` brings in other machines' logs")
     for key, label in (("accuracy", "test accuracy"), ("departed_accuracy", "on departed members' data")):
         if summary[key]:

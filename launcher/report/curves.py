@@ -10,6 +10,7 @@ import numpy as np
 from launcher.runs.reading import Run
 from protocol.record import events as e
 from protocol.record.history import GONE
+from protocol.record.states import states_of
 
 MAX_POINTS = 200
 
@@ -39,13 +40,20 @@ def leavers(run: Run) -> list[int]:
     """
     peers = {node: run.histories[node] for node in range(run.spec.nodes)}
     over = any(history.phase == "finished" for history in peers.values()) and not run.running
-    states = {node: history.state(False) if over else history.phase for node, history in peers.items()}
-    return [node for node, state in states.items() if state in (GONE if over else ("left", "crashed"))]
+    if over:
+        return in_state(run, GONE)
+    return [node for node, history in peers.items() if history.phase in ("left", "crashed")]
+
+
+def in_state(run: Run, wanted: Collection[str]) -> list[int]:
+    states = states_of(run.spec, run.histories, run.alive)
+    return [node for node in range(run.spec.nodes) if states[node] in wanted]
 
 
 def course(run: Run) -> Course:
     gone = leavers(run)
-    staying = [run.histories[node] for node in sorted(set(range(run.spec.nodes)) - set(gone)) or gone]
+    counted = set(range(run.spec.nodes)).difference(gone, in_state(run, ["isolated"]))
+    staying = [run.histories[node] for node in sorted(counted) or gone]
     by_round = defaultdict(list)
     for history in staying:
         for round, event in history.evaluations.items():
@@ -73,7 +81,7 @@ def course(run: Run) -> Course:
         points = [(r + 1, np.mean(v), *np.percentile(v, [25, 75])) for r, v in at_round.items() if len(v)]
         if points:
             curves[kind] = Curve(*np.array(points).T)
-    return Course(curves, sorted({run.histories[node].round for node in gone}))
+    return Course(curves, sorted({run.histories[node].active_until for node in gone}))
 
 
 def _thinned(rounds: Collection[int]) -> list[int]:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from launcher.report.curves import leavers
+from launcher.report.curves import in_state, leavers
 from launcher.report.drawing import ALARM, COLOURS, FAINT, HALF, INK, Chart, canvas, name_ticks, short
 from launcher.runs.reading import Run
 from protocol.record import events as e
@@ -22,6 +22,7 @@ _MARKS = {
     "crashed": ("X", ALARM),
     "failed": ("s", INK),
     "interrupted": ("D", INK),
+    "isolated": ("P", ALARM),
     "restarted": ("o", COLOURS[2]),
 }
 
@@ -80,8 +81,10 @@ def timeline(run: Run, stories: dict[int, Story]) -> Chart:
     handles: list[Patch | Line2D] = [Patch(color=TRAINING, label="active")]
     if any(told.idle for told in stories.values()):
         handles.append(Patch(color=PAUSED, label="paused"))
+    marks = [(mark, at, node) for node, told in stories.items() for mark, at in told.marks]
+    marks += [("isolated", rounds, node) for node in in_state(run, ["isolated"])]
     for kind, (marker, colour) in _MARKS.items():
-        points = [(at, node) for node, told in stories.items() for mark, at in told.marks if mark == kind]
+        points = [(at, node) for mark, at, node in marks if mark == kind]
         if points:
             x, y = zip(*points, strict=True)
             size = 6 if few else 3
@@ -119,8 +122,14 @@ def topology(run: Run, stories: dict[int, Story]) -> Chart:
     unknown = {node for node, history in run.histories.items() if history.phase == "waiting"}
     few = spec.members <= MAX_LABELS
     size = (300 if spec.members <= 20 else 190) if few else 6000 / spec.members
-    kinds = {"stayed": set(graph) - gone - unknown, "gone": gone, "no log": unknown}
-    for (label, nodes), colour in zip(kinds.items(), ("#b9d8ee", "#f0a59d", AWAY), strict=True):
+    apart = set(in_state(run, ["isolated"]))
+    kinds = {
+        "stayed": set(graph) - gone - unknown - apart,
+        "gone": gone,
+        "isolated": apart,
+        "no log": unknown,
+    }
+    for (label, nodes), colour in zip(kinds.items(), ("#b9d8ee", "#f0a59d", "#f5d99a", AWAY), strict=True):
         if nodes:
             x, y = np.array([places[node] for node in sorted(nodes)]).T
             rim = ALARM if label == "gone" else COLOURS[0] if label == "stayed" else FAINT

@@ -100,6 +100,7 @@ class Run:
             for peer in filter(None, [*summary["peers"], summary["aggregator"]]):
                 if not self.histories[peer["id"]].lives:
                     peer["state"] = "no log"
+            summary["warnings"] = [each for each in summary["warnings"] if each["kind"] != "no-log"]
         return summary
 
 

@@ -25,6 +25,7 @@ from protocol.errors import InputError
 from protocol.record import events as e
 from protocol.record.folder import RunFolder
 from protocol.record.history import History
+from protocol.record.states import states_of
 
 
 class Legacy(NamedTuple):
@@ -39,8 +40,9 @@ class Earlier:
     def __init__(self, path: Path) -> None:
         self.run = RunFolder(path)
         self.spec = self.run.read_spec()
-        self.histories = {node: History(self.run.peer(node).read_events()) for node in range(self.spec.nodes)}
-        self.finished = [node for node, history in self.histories.items() if history.phase == "finished"]
+        every = {node: History(self.run.peer(node).read_events()) for node in range(self.spec.members)}
+        self.histories, states = dict(list(every.items())[: self.spec.nodes]), states_of(self.spec, every)
+        self.finished = [node for node in self.histories if states[node] == "finished"]
         saved = [node for node in self.finished if self.run.peer(node).model.exists()]
         if not saved:
             raise InputError(f"--from {path}: no peer of that run has finished; resume it first")

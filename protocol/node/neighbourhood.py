@@ -160,9 +160,12 @@ class Neighbourhood:
                     self._link(other, round, f"{peer} left")
 
     def _lose(self, peer: int, reason: str, round: int) -> None:
+        # A gossip peer may end before it misses a neighbour. The summary must still learn of the silence.
+        left_behind = peer in self._unheard and self._links[peer].through < round - 1
         self._forget(peer)
-        if not self._farewell:
+        if not self._farewell or (left_behind and self._farewell.reason == "finished"):
             self._out.append(e.Lost(round=round, neighbour=peer, reason=reason))
+        if not self._farewell:
             self._membership.observe(peer, m.LOST)
             self.repair(round)
 

@@ -1,12 +1,13 @@
 """One peer's state and figures, as its event log tells them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TypeVar, cast
 
 from protocol.record import events as e
+from protocol.record.experience import Experience
 
-GONE = ("left", "crashed", "failed")
+GONE = ("left", "crashed", "failed", "paused")  # the states of departed members
 E = TypeVar("E", bound=e.Event)
 
 _PHASE_AFTER: dict[type[e.Event], str] = {
@@ -35,6 +36,7 @@ class History:
         self.warnings: dict[tuple[str, str], None] = {}  # kind and text, in order of time
         self.crashes: list[int] = []  # the scheduled ones that have happened
         self.lives = 0
+        self.experience = Experience()
         self.seconds: dict[str, float] = defaultdict(float)  # wall-clock, over all its lives
         self._latest: dict[type[e.Event], e.Event] = {}
         self._clock = 0.0
@@ -50,6 +52,7 @@ class History:
         if isinstance(event, e.Start):
             self._begin_life(event)
         self._latest[type(event)] = event
+        self.experience.add(event)
         if event.time > self._clock and not isinstance(event, e.Departed):
             self.seconds[_CLOCK_OF.get(self.phase, "train")] += event.time - self._clock
             self._clock = event.time
@@ -92,6 +95,12 @@ class History:
         return self._earlier_bytes + (Counter(sent=last.sent, received=last.received) if last else Counter())
 
     @property
+    def active_until(self) -> int:
+        """The round at which it ended, or began the pause that it is in."""
+        paused_since = self.experience.paused_since
+        return paused_since if paused_since is not None and self.phase == "finished" else self.round
+
+    @property
     def ended(self) -> bool:
         return self.phase in ("finished", "interrupted", *GONE)
 
@@ -104,3 +113,6 @@ class History:
     @property
     def evaluation(self) -> e.Evaluation | None:
         return self.evaluations[max(self.evaluations)] if self.evaluations else None
+
+
+Histories = Mapping[int, History]  # by member

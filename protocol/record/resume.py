@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from protocol.config.spec import RunSpec
-from protocol.record.history import GONE, History
 from protocol.node.roster import Roster
+from protocol.record.history import GONE, History
 
 KEPT_CHECKPOINTS = 2
 MAX_KEPT_CHECKPOINTS = 10

@@ -8,6 +8,7 @@ from protocol.config.spec import FORMAT, RunSpec
 from protocol.record import events as e
 from protocol.record.history import History
 from protocol.record.resume import is_over
+from protocol.record.states import states_of
 from protocol.record.warnings import warnings_of
 
 METRICS = (*e.CLASS_METRICS, "loss")  # those with a key of their own in the summary
@@ -23,7 +24,7 @@ def summarize(
     spec: RunSpec, histories: Mapping[int, History], alive: Collection[int] = (), hosted: bool = False
 ) -> dict[str, Any]:
     """`alive` are the members whose process is running now; `hosted` says that their host still is."""
-    states = {node: _state(spec, history, node in alive) for node, history in histories.items()}
+    states = states_of(spec, histories, alive)
     state, error = ("running", None) if hosted else _outcome(spec, histories, states)
     if state != "running":
         never = "interrupted" if state == "interrupted" else "crashed"
@@ -34,14 +35,15 @@ def summarize(
     metrics = _by_name([final.scores for final in finals])
     recalls = zip(*(final.class_recall for final in finals), strict=True)
     started = [ready for history in histories.values() if (ready := history.last(e.Ready))]
-    departed = [found for node in range(spec.nodes) if (found := histories[node].last(e.Departed))]
+    departed = [found for history in finished if (found := history.last(e.Departed))]
     logged = [last for history in finished if (last := history.last(e.MethodMetrics))]
     return {
         "version": FORMAT,
         "state": state,
         "error": error,
         "method": spec.method_label,
-        "warnings": warnings_of(spec, histories),
+        "warnings": warnings_of(spec, histories, states, over=state in ("finished", "failed")),
+        "privacy": None,
         **{metric: metrics.get(metric) for metric in METRICS},
         "metrics": metrics,
         "departed_metrics": _by_name([found.metrics for found in departed]),
@@ -55,12 +57,6 @@ def summarize(
         "peers": peers,
         "aggregator": None if spec.hub is None else {"id": spec.hub, "state": states[spec.hub]},
     }
-
-
-def _state(spec: RunSpec, history: History, alive: bool) -> str:
-    """A peer that finished before the run was given more rounds has yet to do those."""
-    state = history.state(alive)
-    return "interrupted" if state == "finished" and history.round < spec.train.rounds else state
 
 
 def _by_name(peers: list[e.Scores]) -> dict[str, dict[str, float]]:

@@ -6,8 +6,11 @@ import socket
 
 import networkx
 import numpy as np
+import pytest
 from faults import Trial, pace
-from running import summary, weights
+from running import launcher, summary, weights
+
+from peer.host.inheritance import Earlier
 
 FINISHED = "finished"
 
@@ -168,3 +171,49 @@ def test_a_gossip_peer_is_not_held_back_by_a_slow_one(tmp_path):
         trial.go()
     assert trial.states == [FINISHED] * 4
     assert not any(trial.lost(node) for node in range(4))
+
+
+def test_a_peer_frozen_until_the_others_end_and_one_paused_for_good_stay_out_of_the_result(tmp_path):
+    churn = [{"node": 1, "round": 2, "kind": "pause", "until": 99}]
+    options = ["--nodes", 4, "--topology", "full"]
+    trial = Trial(tmp_path / "run", "dpsgd", 20, *options, settings=["network.silence=3"], churn=churn)
+    with trial.during({"do": "freeze", "peer": 0, "step": 0}):
+        trial.until(lambda: all(trial.events(node, "end") for node in (1, 2, 3)))
+        trial.signal(0, signal.SIGCONT)
+    found = summary(trial.out)
+    assert trial.fired("freeze") == {0} and trial.states == ["isolated", "paused", FINISHED, FINISHED]
+    assert found["accuracy"]["mean"] == pytest.approx(np.mean([p["accuracy"] for p in found["peers"][2:]]))
+    assert trial.events(2, "departed")[0]["leavers"] == [1] and not trial.events(0, "departed")
+    assert "2 of 4 peers finished, 1 isolated, 1 paused" in trial.stdout
+    (warning,) = found["warnings"]
+    assert warning["kind"] == "isolated" and warning["text"] in trial.stderr
+    launcher("report", trial.out, "--out", tmp_path / "report.html")
+    assert "cut off from the main part" in (tmp_path / "report.html").read_text()
+    assert Earlier(trial.out).model.parent.name == "2"
+
+
+def test_the_last_leavers_hand_on_a_model_and_thinned_sets_and_a_lost_set_is_named(tmp_path):
+    churn = [{"node": node, "round": 30} for node in (0, 1)]
+    churn += [{"node": 4, "round": 0, "kind": "crash"}]
+    churn += [{"node": node, "round": 35, "kind": "join"} for node in (2, 3)]
+    trial = Trial(
+        tmp_path / "run", "relay", 36, "--nodes", 5, settings=["synthetic.budget=1000"], churn=churn
+    ).run()
+    found = summary(trial.out)
+    assert [(peer["state"], peer["round"]) for peer in found["peers"][:3]] == [("left", 30)] * 2 + [
+        (FINISHED, 36)
+    ]
+    assert trial.rounds(2)[34]["merged"] == [1] and found["accuracy"]["mean"] > 40
+    texts = {warning["kind"]: warning["text"] for warning in found["warnings"]}
+    assert "peer 4" in texts["set-lost"] and "classes" in texts["set-lost"] and "set-thinned" in texts
+    held, whole = (np.load(trial.out / f"peers/{node}/sets/0.npz") for node in (2, 0))
+    assert 0 < len(held["packed"]) < len(whole["packed"]) and np.array_equal(held["counts"], whole["counts"])
+
+
+def test_a_late_member_can_train_on_its_set_alone(tmp_path):
+    churn = [{"node": 1, "round": 3, "kind": "join"}]
+    trial = Trial(
+        tmp_path / "run", "relay", 6, "--nodes", 2, settings=["synthetic.use=only"], churn=churn
+    ).run()
+    assert trial.states == [FINISHED] * 2 and trial.rounds(1)[3]["loss"] > 0
+    assert summary(trial.out)["warnings"] == [] and summary(trial.out)["privacy"] is None
