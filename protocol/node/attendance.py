@@ -22,13 +22,13 @@ class Attendance:
         self._roster = roster
         self._crashed_at = crashed_at
         self._timetable = Timetable(spec.churn, me, spec.seed)
-        self._stays_until = roster.keepers.get(me, 0)
+        self._stays_until: int = (saved or {}).get("stays_until", roster.keepers.get(me, 0))
         # Rounds still to spend waiting for a model, and rounds paused so far.
         self.listening: int = saved["listening"] if saved else MAX_LISTENING * (spec.joins.get(me, 0) > 0)
         self._paused_for: int = saved["paused_for"] if saved else 0
 
     def state_dict(self) -> dict[str, int]:
-        return {"listening": self.listening, "paused_for": self._paused_for}
+        return {"listening": self.listening, "paused_for": self._paused_for, "stays_until": self._stays_until}
 
     def departure(self, round: int) -> ChurnEvent | None:
         """The leave or crash to carry out before `round`."""
@@ -42,6 +42,18 @@ class Attendance:
         """Whether it has left as a learner, and is only there to hand its model and its sets on."""
         return round < self._stays_until and self._has_left(round)
 
+    def stay_if_last(self, round: int, gone: frozenset[int]) -> list[int]:
+        """Crashes can make a leaver the last, though the plan did not. Gives those it stays for."""
+        due = self._has_left(round) and not self.lingers(round)
+        if heirs := self._roster.heirs(self._me, round, gone) if due else []:
+            self._stays_until = self._spec.joins[heirs[0]]
+        return heirs
+
+    def left_at(self, round: int) -> int:
+        """The round that a peer which exits before `round` has left at, as a learner."""
+        due = self._timetable.departure(round, self._crashed_at)
+        return due.round if due and self._stays_until else round
+
     def away(self, round: int) -> bool:
         """Whether it gives notice that it will not train in `round`. A crash gives none."""
         return self._timetable.paused(round) or self._has_left(round)
@@ -50,7 +62,8 @@ class Attendance:
         self.listening = MAX_LISTENING
 
     def begin_round(self, round: int, alone: bool, membership: Membership) -> Turn:
-        if alone or self._joined_nobody(round, membership.gone):
+        has_listened = round > self._spec.first_round(self._me)
+        if alone or (has_listened and self.finds_nobody(round, membership.gone)):
             self.listening = 0
         lingers = self.lingers(round)
         paused = self._timetable.paused(round) and not lingers
@@ -68,10 +81,9 @@ class Attendance:
             hands_over=round + 1 == self._stays_until and not self.listening,
         )
 
-    def _joined_nobody(self, round: int, gone: frozenset[int]) -> bool:
+    def finds_nobody(self, round: int, gone: frozenset[int]) -> bool:
         """Nobody is there who could have a model for this newcomer."""
-        joined = self.is_newcomer(round) and round > self._spec.first_round(self._me)
-        return joined and not self._roster.model_can_reach(self._me, gone)
+        return self.is_newcomer(round) and not self._roster.model_can_reach(self._me, gone)
 
     def is_newcomer(self, round: int) -> bool:
         """Whether it has done nothing but wait for a model since it started."""

@@ -145,6 +145,8 @@ class Node:
     def _prepare(self) -> bool:
         if self._stopping.holds(self.round) and self._stopping.agreed:
             return self._close("interrupted")
+        if self._attendance.finds_nobody(self.round, self._membership.gone):
+            self._neighbourhood.look_for_last_leavers(self.round)
         awaited = self._links.awaited(self.round)
         under_way = self._rejoining and any(link.round > self.round for link in awaited.values())
         if under_way or (self._stop_asked and self._spec.spans_machines):
@@ -169,6 +171,7 @@ class Node:
         self._jump()
         if self._stopping.holds(self.round):
             return self._stopping.agreed and self._close("interrupted")
+        self._neighbourhood.expect(self._attendance.stay_if_last(self.round, self._membership.gone))
         if self._attendance.departure(self.round):
             self._phase = "departing"
             self._neighbourhood.announce()
@@ -254,9 +257,8 @@ class Node:
             self._out.append(a.Conclude(state, self.round))
         if not self._ending:
             self._neighbourhood.say_farewell(state, self.round)
-        left = self._attendance.departure(self.round) if state == "left" else None
-        lingered = left and self._me in self._roster.keepers
-        self._ending = a.Exit(state, left.round if left and lingered else self.round, reason)
+        last = self._attendance.left_at(self.round) if state == "left" else self.round
+        self._ending = a.Exit(state, last, reason)
         self._phase = "closing"
         return True
 

@@ -29,12 +29,14 @@ class Neighbourhood:
         self._out = out
         self.stop_heard = False
         self.first_stop = math.inf  # the earliest round at which a neighbour was interrupted
+        self._last_leavers: set[int] = set()  # before this member's join, by the plan
         self._next_heartbeat = 0.0
         self._repaired: tuple[m.Fact, ...] = ()
         self._farewell: m.Churned | None = None
         self._unheard: dict[int, m.Churned] = {}  # farewells not yet acknowledged
 
     def open_planned_links(self, round: int, roster: Roster) -> None:
+        self._last_leavers = roster.last_to_leave_before(round)
         for node in sorted(roster.left_before(round)):
             self._membership.learn([m.Fact(node, 1, m.LEFT)])
         peers = set(self._spec.neighbours[self._me])
@@ -46,6 +48,18 @@ class Neighbourhood:
         for peer in sorted(peer for peer in peers if roster.meet(self._me, peer)):
             since = max(round, self._spec.first_round(peer))
             self._links.open(peer, Link(since, since, "expected"))
+
+    def expect(self, joiners: list[int]) -> None:
+        for peer in (peer for peer in joiners if peer not in self._links):
+            since = self._spec.first_round(peer)
+            self._links.open(peer, Link(since, since, "expected"))
+
+    def look_for_last_leavers(self, round: int, among: set[int] | None = None) -> None:
+        """For a joiner: if crashes have left nobody else, they stay to hand over. Each is tried once."""
+        for peer in sorted(among or self._last_leavers):
+            self._last_leavers.remove(peer)
+            self._out.append(e.Linked(round=round, neighbour=peer, reason="it may hand over"))
+            self._links.open(peer, Link(round, round, "probing"))
 
     def take(self, event: a.Tick | a.Received | a.Connected | a.Disconnected, round: int) -> None:
         match event:
@@ -86,7 +100,11 @@ class Neighbourhood:
         if isinstance(message, m.Churned) and message.reason in m.FAREWELLS:
             self._hear_farewell(peer, message, round)
             return
-        if peer not in self._links:
+        if peer in self._last_leavers:
+            self.look_for_last_leavers(round, {peer})
+        elif peer not in self._links and self._spec.first_round(peer) > round:
+            self.expect([peer])
+        elif peer not in self._links:
             if not self._spec.exchange.repair or self._membership.has_left(peer):
                 return
             self._link(peer, round, "it asked")

@@ -4,7 +4,7 @@ That is when each member joins, and who has left by then. Others' pauses and cra
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from protocol.config.spec import RunSpec
 
@@ -23,11 +23,24 @@ class Roster:
                 self.keepers |= {node: join for node in exits if exits[node] == last}
                 self._exits |= self.keepers
 
-    def _earlier_than(self, join: int) -> list[int]:
-        return [node for node in range(self._spec.members) if self._spec.joins.get(node, 0) < join]
+    def _earlier_than(self, join: int) -> Iterator[int]:
+        return (node for node in range(self._spec.members) if self._spec.joins.get(node, 0) < join)
 
     def left_before(self, round: int) -> set[int]:
         return {node for node, exit in self._exits.items() if exit < round}
+
+    def last_to_leave_before(self, round: int) -> set[int]:
+        exits = {node: self._exits[node] for node in self.left_before(round)}
+        return {node for node in exits if exits[node] == max(exits.values())}
+
+    def heirs(self, leaver: int, round: int, gone: Collection[int]) -> list[int]:
+        """Those who join next after `round`, if the leaver knows all others to be gone by then."""
+        joins = self._spec.joins
+        join = min((join for join in joins.values() if join > round), default=0)
+        others = (node for node in self._earlier_than(join) if node != leaver and node not in gone)
+        if not self._spec.edges or any(self._exits.get(node, math.inf) > round for node in others):
+            return []
+        return [node for node in sorted(joins) if joins[node] == join > 0]
 
     def meet(self, one: int, other: int) -> bool:
         """Whether neither has left before the other starts."""
@@ -37,10 +50,10 @@ class Roster:
     def model_can_reach(self, joiner: int, gone: Collection[int]) -> bool:
         """Whether a member from before its join is still there, and has a path to it."""
         spec = self._spec
-        earlier = set(self._earlier_than(spec.joins[joiner])).difference(gone)
+        earlier = (node for node in self._earlier_than(spec.joins[joiner]) if node not in gone)
         if spec.exchange.repair:
-            return bool(earlier)
+            return any(True for _ in earlier)
         seen, rim = {joiner}, {joiner}
         while rim := {node for near in rim for node in spec.neighbours[near] if node not in gone} - seen:
             seen |= rim
-        return not earlier.isdisjoint(seen)
+        return not seen.isdisjoint(earlier)

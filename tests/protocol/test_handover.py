@@ -55,6 +55,18 @@ def test_a_joiner_takes_the_very_model_that_was_left(gap):
     assert network.finished()[1] == pytest.approx(left + 0.1 * (1 + (6 + gap) % 3 - left))
 
 
+@pytest.mark.parametrize("method", ["relay", "gossip", "dpsgd"])
+@pytest.mark.parametrize("gap", [1, 5])
+def test_a_leaver_that_a_crash_has_made_the_last_hands_over_too(method, gap):
+    events = [{"node": 4, "round": 1, "kind": "crash"}, *shifts([0, 1], [2, 3], gap)]
+    spec = make_spec(nx.cycle_graph(5), method, events, rounds=30)
+    network = FakeNetwork(spec)
+    network.slowness = {0: 50, 1: 50}  # gossip peers do not wait, and must be there to notice the crash
+    states, warnings = outcome(network.run())
+    assert states == ["left", "left", "finished", "finished", "crashed"] and not warnings
+    assert network.endings[1].round == 6
+
+
 def test_a_resume_after_a_kill_brings_the_last_leaver_back_for_the_joiner():
     network = FakeNetwork(make_spec(nx.path_graph(2), "relay", shifts([0], [1], 4))).run()
     network.logs[1].pop()  # its end

@@ -203,7 +203,7 @@ def test_the_last_leavers_hand_on_a_model_and_thinned_sets_and_a_lost_set_is_nam
     assert [(peer["state"], peer["round"]) for peer in found["peers"][:3]] == [("left", 30)] * 2 + [
         (FINISHED, 36)
     ]
-    assert trial.rounds(2)[34]["merged"] == [1] and found["accuracy"]["mean"] > 40
+    assert 1 in trial.rounds(2)[34]["merged"] and found["accuracy"]["mean"] > 40
     texts = {warning["kind"]: warning["text"] for warning in found["warnings"]}
     assert "peer 4" in texts["set-lost"] and "classes" in texts["set-lost"] and "set-thinned" in texts
     held, whole = (np.load(trial.out / f"peers/{node}/sets/0.npz") for node in (2, 0))
