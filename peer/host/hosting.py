@@ -16,6 +16,7 @@ from peer.host.forking import ChildCall
 from peer.host.preflight import preflight
 from peer.host.shards import Shard, open_shards
 from peer.host.supervisor import PeerSupervisor
+from peer.learning import hub
 from peer.learning.models import TORCHVISION_NAMES
 from peer.runtime.context import Context
 from peer.runtime.store import Store
@@ -56,6 +57,8 @@ def _open_shards(spec: RunSpec, run: RunFolder, nodes: list[int], given: Path | 
         _import_for_all(spec)
         if dealing:
             dealing.result()
+        if spec.model.lora:  # only now, since reading the data may download the model
+            hub.import_code_of(hub.locate(spec.model.name))
         return open_shards(given or Path(scratch), nodes)
 
 

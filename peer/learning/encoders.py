@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -76,10 +75,12 @@ def without_head(model: nn.Module) -> nn.Module:
     return model
 
 
-def low_precision(device: str) -> Any:
-    """A context in which matrix products use bfloat16, where the processor has instructions for it."""
+def has_fast_bfloat16(device: str) -> bool:
     if device == "cuda":
-        fast = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        fast = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return torch.autocast(device, torch.bfloat16, enabled=fast)
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def low_precision(device: str) -> torch.autocast:
+    """A context in which matrix products use bfloat16, where the processor has instructions for it."""
+    return torch.autocast(device, torch.bfloat16, enabled=has_fast_bfloat16(device))

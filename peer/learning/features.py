@@ -3,8 +3,9 @@
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -62,22 +63,33 @@ def encode(encoder: Callable[[Tensor], Tensor], rows: np.ndarray, device: str) -
     return vectors[np.argsort(torch.cat([places for places, _ in batches]).numpy())[inverse]]
 
 
-def cached(terms: object, samples: np.ndarray, compute: Callable[[], Arrays]) -> Arrays:
-    """What `compute` gave for the same samples and terms before. Runs that start together compute it once."""
-    if not (folder := writable_cache("features")):
-        return compute()
-    key = hashlib.sha256(repr((VERSION, terms, samples.shape)).encode())
+def key_of(terms: object, samples: Iterable[str | np.ndarray] = ()) -> str:
+    key = hashlib.sha256(repr(terms).encode())
     for sample in samples:
         key.update(repr(sample).encode() if isinstance(sample, str) else sample.tobytes())
-    path = folder / f"{key.hexdigest()[:32]}.npz"
-    lock = take_lock(path.with_suffix(".lock"), mode=0o600)
-    try:
-        if path.exists():
-            with reading(path), np.load(path) as file:
-                return dict(file)
-        arrays, buffer = compute(), io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
-        write_atomically(path, buffer.getvalue())
-        return arrays
-    finally:
-        os.close(lock)
+    return key.hexdigest()[:32]
+
+
+def write_once(path: Path, content: Callable[[], bytes]) -> None:
+    """Of processes that want the same file at the same time, one makes it, and the others wait."""
+    if not path.exists():
+        lock = take_lock(path.with_suffix(".lock"), mode=0o600)
+        try:
+            if not path.exists():
+                write_atomically(path, content())
+        finally:
+            os.close(lock)
+
+
+def cached(terms: object, samples: np.ndarray, compute: Callable[[], Arrays]) -> Arrays:
+    """What `compute` gave for the same terms and samples, if it has been called before."""
+    if not (folder := writable_cache("features")):
+        return compute()
+
+    def content() -> bytes:
+        np.savez(buffer := io.BytesIO(), allow_pickle=False, **compute())
+        return buffer.getvalue()
+
+    write_once(path := folder / f"{key_of((VERSION, terms, samples.shape), samples)}.npz", content)
+    with reading(path), np.load(path) as file:
+        return dict(file)

@@ -1,7 +1,9 @@
 """Hugging Face models: their files, and loading them without running any code of theirs."""
 
 import hashlib
+import importlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -101,6 +103,19 @@ def _transformers() -> Any:
     return transformers
 
 
+def import_code_of(folder: Path) -> None:
+    """Import the libraries' code for a model, so that forked peers share it. This touches no tensor."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = (
+        "1"  # the libraries look for a GPU, which must not start CUDA
+    )
+    transformers = _transformers()
+    importlib.import_module("peft")
+    with blamed(f"cannot load the model in {folder}"):
+        transformers.MODEL_MAPPING[
+            type(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
+        ]
+
+
 def load_tokenizer(folder: Path) -> Any:
     """As a `tokenizers.Tokenizer`, which one JSON file can hold."""
     with blamed(f"cannot load the tokenizer in {folder}"):
@@ -116,7 +131,7 @@ def load_network(folder: Path, tower: str) -> tuple[Any, bool]:
     """
     with blamed(f"cannot load the model in {folder}"):
         network, report = _transformers().AutoModel.from_pretrained(
-            folder, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+            folder, trust_remote_code=False, dtype="auto", output_loading_info=True
         )
     if missing := sorted(
         key for key in report["missing_keys"] if not {"pooler", "decoder"} & {*key.split(".")}

@@ -75,35 +75,40 @@ class Frozen(Task):
         self, paths: Sequence[Path], warn: Callable[[str, str], object]
     ) -> tuple[list[str], np.ndarray]:
         names, samples = self.reader.read_inputs(paths, warn)
-        stored, cut = self._stored_form(samples, self._encoding(self.reader))
+        stored, cut = self._stored_form(samples, self._encoding(self.reader), trained_on=False)
         for kind, text in self._cut_warnings(cut, "texts"):
             warn(kind, text)
         return names, stored
 
     def _encoded(self, sites: Sequence[Dataset]) -> list[Dataset]:
         reader = type(self.reader)(self.run, sites[0].schema)
-        encoding, encoded = self._encoding(reader), []
-        terms = (self.run.task, self.backbone.record, _code_of(self.run))
+        terms, compute = (self.run.task, self.backbone.record, _code_of(self.run)), self._encoding(reader)
+
+        def encoding(samples: np.ndarray) -> features.Arrays:
+            return features.cached(terms, samples, lambda: compute(samples))
+
+        encoded = []
         for data in sites:
-            warnings, splits = list(data.warnings), []
-            for name, split in (("training texts", data.train), ("test texts", data.test)):
-                stored, cut = self._stored_form(
-                    split.inputs, lambda samples: features.cached(terms, samples, lambda: encoding(samples))
-                )
-                splits.append(Samples(stored, split.labels))
-                warnings += self._cut_warnings(cut, name)
-            encoded.append(replace(data, train=splits[0], test=splits[1], warnings=tuple(warnings)))
-        record = self._stored or self._record(reader.schema, encoded)
+            train, cut = self._stored_form(data.train.inputs, encoding, trained_on=True)
+            test, test_cut = self._stored_form(data.test.inputs, encoding, trained_on=False)
+            warnings = (
+                *self._cut_warnings(cut, "training texts"),
+                *self._cut_warnings(test_cut, "test texts"),
+            )
+            splits = Samples(train, data.train.labels), Samples(test, data.test.labels)
+            encoded.append(replace(data, train=splits[0], test=splits[1], warnings=data.warnings + warnings))
+        width = encoding(sites[0].train.inputs[:0])["vectors"].shape[1]
+        record = self._stored or self._record(reader.schema, encoded, width)
         return [replace(data, preprocessing=record) for data in encoded]
 
     def _stored_form(
-        self, samples: np.ndarray, encoding: Callable[[np.ndarray], features.Arrays]
+        self, samples: np.ndarray, encoding: Callable[[np.ndarray], features.Arrays], trained_on: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """What peers hold of these samples, and which were cut."""
         found = encoding(samples)
         return found["vectors"], found["cut"]
 
-    def vectors_in(self, stored: np.ndarray) -> np.ndarray:
+    def vectors_in(self, stored: np.ndarray, width: int) -> np.ndarray:
         return stored
 
     def _encoding(self, reader: Task) -> Callable[[np.ndarray], features.Arrays]:
@@ -113,7 +118,7 @@ class Frozen(Task):
         @cache
         def loaded() -> tuple[nn.Module, str]:
             device = "cuda" if self.run.device != "cpu" and torch.cuda.is_available() else "cpu"
-            return backbone.module(reader).to(device), device
+            return backbone.module(reader).to(device, torch.float32), device
 
         def vectors(rows: np.ndarray) -> np.ndarray:
             module, device = loaded()
@@ -139,12 +144,12 @@ class Frozen(Task):
         )
         return [("truncated", text)]
 
-    def _record(self, read: Schema, sites: Sequence[Dataset]) -> dict[str, Any]:
+    def _record(self, read: Schema, sites: Sequence[Dataset], width: int) -> dict[str, Any]:
         """Without samples, as when members bring their own, vectors are scaled but not centred."""
         vectors = [
-            Dataset(Samples(self.vectors_in(d.train.inputs), d.train.labels), classes=("",)) for d in sites
+            Dataset(Samples(self.vectors_in(d.train.inputs, width), d.train.labels), classes=("",))
+            for d in sites
         ]
-        width = vectors[0].shape[0]
         mean, std = np.zeros(width), np.ones(width)
         if any(len(data.train) for data in vectors):
             found = with_scaling(vectors, None)[0].preprocessing
@@ -162,8 +167,12 @@ class Frozen(Task):
 
     # The model.
 
+    @property
+    def width(self) -> int:
+        return len(self._stored["mean"])
+
     def model(self) -> nn.Module:
-        return nn.Linear(len(self._stored["mean"]), self.schema.outputs)
+        return nn.Linear(self.width, self.schema.outputs)
 
     def inputs(self, stored: Tensor) -> Tensor:
         return (stored - self.constant("mean", stored)) / self.constant("std", stored)

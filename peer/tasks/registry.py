@@ -5,6 +5,7 @@ from torch import nn
 from peer.learning import models
 from peer.learning.state import seeded
 from peer.plugins import blamed_on, call_function, load_class
+from peer.tasks.adapted import Adapted
 from peer.tasks.arrays import Arrays
 from peer.tasks.frozen import Frozen
 from peer.tasks.images import Images
@@ -20,8 +21,8 @@ BUILT_IN: dict[str, type[Task]] = {"images": Images, "tables": Tables, "arrays":
 
 
 def make_task(settings: Settings, schema: Schema | None = None) -> Task:
-    if settings.model.features:
-        return Frozen(settings, schema)
+    if settings.model.has_encoder:
+        return (Adapted if settings.model.lora else Frozen)(settings, schema)
     if not plugin_of(settings.task):
         if settings.task not in BUILT_IN:
             raise InputError(f"unknown task {settings.task!r}; use {', '.join(BUILT_IN)} or file.py:Class")
