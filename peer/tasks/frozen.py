@@ -27,7 +27,7 @@ from protocol.config.sizes import Schema
 from protocol.record.code import helpers_of
 
 # The typical length of the head's input, so that one learning rate suits encoders of any width.
-LENGTH_FOR_CLASSES, LENGTH_FOR_NUMBERS = 20, 2
+LENGTH_FOR_CLASSES, LENGTH_FOR_NUMBERS = 48, 4
 EVALUATION_BATCH = 1024
 
 
