@@ -56,7 +56,7 @@ class Questions:
         reading = {
             key: getattr(settings, key) for key in ("task", "task_settings", "data", "model", "cuda_graphs")
         }
-        probe = RunSpec(**reading, id="probe", topology="none", nodes=1, edges=())
+        probe = RunSpec.checked(reading | {"id": "probe", "topology": "none", "nodes": 1, "edges": ()})
         if (key := json.dumps(probe.model_dump())) not in self._answers:
             with tempfile.TemporaryDirectory() as folder:
                 RunFolder(Path(folder)).spec.write_text(probe.to_json())

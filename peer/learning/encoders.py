@@ -67,6 +67,25 @@ class HubFeatures(nn.Module):
         return states.mean((2, 3)) if states.dim() == 4 else states[:, 0]
 
 
+class WholeModel(nn.Module):
+    """An encoder, the scaling of its vectors, and a head."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, encoder: nn.Module, head: nn.Module, mean: Sequence[float], std: Sequence[float]
+    ) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+        self.register_buffer("mean", torch.tensor(mean))
+        self.register_buffer("std", torch.tensor(std))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.head((self.encoder(inputs) - self.mean) / self.std)
+        return outputs
+
+
 def without_head(model: nn.Module) -> nn.Module:
     """The same model, changed to give what its last linear layer would be given."""
     last = head(model)

@@ -39,6 +39,19 @@ def adapters_of(encoder: nn.Module) -> dict[str, nn.Parameter]:
     }
 
 
+def merge_adapters(encoder: nn.Module, rank: int, trained: nn.ParameterDict) -> None:
+    """Add what was trained to the weights of an encoder without adapters."""
+    from peft.tuners.lora import LoraLayer
+
+    add_adapters(encoder, rank)
+    for name, tensor in adapters_of(encoder).items():
+        tensor.data = trained[name].data
+    for name, layer in list(encoder.named_modules()):
+        if isinstance(layer, LoraLayer):
+            layer.merge()
+            encoder.set_submodule(name, layer.get_base_layer())
+
+
 def share_frozen(encoder: nn.Module, digest: str) -> None:
     """Map the frozen weights from a file in the cache, in the types in which this processor multiplies."""
     low = torch.bfloat16 if has_fast_bfloat16("cpu") and not torch.cuda.is_available() else torch.float32

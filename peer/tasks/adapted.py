@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from peer.api import Augmentation, Samples
+from peer.api import Augmentation, Samples, Task
 from peer.data.records import check_bytes
 from peer.learning import features, lora
 from peer.learning.encoders import NO_TOKEN
@@ -75,6 +75,12 @@ class Adapted(Frozen):
         return lora.AdaptedModel(
             encoder, head, self._split, lambda rows: self.backbone.inputs(rows, self.reader), super().inputs
         )
+
+    def for_export(self, model: nn.Module) -> tuple[Task, nn.Module]:
+        assert isinstance(model, lora.AdaptedModel)
+        encoder = self.backbone.module(self.reader).float()
+        lora.merge_adapters(encoder, self.run.model.lora, model.adapters)
+        return self._whole(encoder, model.head)
 
     def inputs(self, stored: Tensor) -> Tensor:
         return stored

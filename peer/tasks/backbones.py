@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from peer.data.records import check_bytes
 from peer.learning import hub, models, pretrained
-from peer.learning.encoders import NO_TOKEN, HubFeatures, PictureEncoder, TextEncoder, without_head
+from peer.learning.encoders import HubFeatures, PictureEncoder, TextEncoder, without_head
 from peer.tasks.task import Task
+from peer.tasks.tokens import tokenized
 from protocol.config.settings import ModelSettings
 from protocol.errors import InputError
 
 DEFAULT_TOKENS = 256
-TEXTS_AT_ONCE = 1024
 IMAGENET = {"side": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 IMAGENET_CLASSES = 1000
 AS_STORED = {"side": 0, "mean": [0.5], "std": [0.5]}
@@ -86,21 +85,6 @@ class HubText(HubBackbone):
 
     def inputs(self, rows: Tensor, reader: Task) -> Tensor:
         return rows
-
-
-def tokenized(tokenizer: Any, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A row of token ids for each text, as wide as the longest, and whether the text was cut."""
-    ids, cut = [], []
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        for encoding in tokenizer.encode_batch_fast(texts[start : start + TEXTS_AT_ONCE].tolist()):
-            ids.append(np.array(encoding.ids or [0], np.int32))  # a network needs one token at least
-            cut.append(bool(encoding.overflowing))
-    width = max(map(len, ids), default=1)
-    check_bytes(4 * len(ids) * width)
-    rows = np.full((len(ids), width), NO_TOKEN, np.int32)
-    for row, own in zip(rows, ids, strict=True):
-        row[: len(own)] = own
-    return rows, np.array(cut, bool)
 
 
 class HubPictures(HubBackbone):

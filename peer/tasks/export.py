@@ -42,6 +42,7 @@ def write_export(task: Task, model: nn.Module, out: Path) -> None:
     """Write the program, its state dict and its description to `out`, whole or not at all."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists already; export never overwrites, so name a new folder")
+    task, model = task.for_export(model)
     model.eval().requires_grad_(False)
     state = {key: value.contiguous().clone() for key, value in model.state_dict().items()}
     with blamed_on(task.run.task, task.run.model.name), seeded(0):
@@ -76,7 +77,7 @@ def _refusal(task: Task, problem: str, error: Exception | None = None) -> InputE
 def _trace(task: Task, model: nn.Module, given: Tensor) -> torch.export.ExportedProgram:
     try:
         with buffers_kept(model):
-            batch = {0: torch.export.Dim.DYNAMIC}
+            batch = dict.fromkeys((0, *task.varying_axes), torch.export.Dim.DYNAMIC)
             return torch.export.export(Program(task, model), (given,), dynamic_shapes=(batch,))
     except Exception as error:  # tracing runs the user's code
         problem = "torch.export cannot trace it, with the task's inputs(), for any batch size"

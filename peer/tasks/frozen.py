@@ -18,23 +18,30 @@ from peer.api import Dataset, InputError, Samples, Task
 from peer.data.arrays import with_scaling
 from peer.data.records import check_bytes
 from peer.learning import features, hub
+from peer.learning.encoders import WholeModel
 from peer.tasks.backbones import Backbone, HubBackbone, HubPictures, HubText, OwnPictures
 from peer.tasks.images import Images
 from peer.tasks.text import Text
+from peer.tasks.tokens import Tokens, cut_warnings
 from protocol.config.names import is_hub_model
-from protocol.config.settings import Settings
+from protocol.config.settings import ModelSettings, Settings
 from protocol.config.sizes import Schema
 from protocol.record.code import helpers_of
 
 # The typical length of the head's input, so that one learning rate suits encoders of any width.
 LENGTH_FOR_CLASSES, LENGTH_FOR_NUMBERS = 48, 4
 EVALUATION_BATCH = 1024
+LABEL_SCALE = ("label_mean", "label_std")
 
 
 class Frozen(Task):
     def __init__(self, run: Settings, schema: Schema | None = None) -> None:
         super().__init__(run, schema)
         self._stored = self.preprocessing or {}
+        if schema and "reader" not in self._stored:
+            raise InputError(
+                f"--from {run.from_run}: that run had no frozen or LoRA encoder, and this one has"
+            )
         kind = Text if run.task == "text" else Images
         self.reader: Task = kind(run, Schema.checked(self._stored["reader"]) if self._stored else None)
 
@@ -135,14 +142,8 @@ class Frozen(Task):
 
         return encoding
 
-    def _cut_warnings(self, cut: np.ndarray, things: str) -> list[tuple[str, str]]:
-        if not cut.any():
-            return []
-        text = (
-            f"{cut.sum():,} of {len(cut):,} {things} are cut to their first "
-            f"{self.backbone.record['max_tokens']} tokens (model.max_tokens)"
-        )
-        return [("truncated", text)]
+    def _cut_warnings(self, cut: np.ndarray, things: str) -> tuple[tuple[str, str], ...]:
+        return cut_warnings(cut, things, self.backbone.record.get("max_tokens", 0))
 
     def _record(self, read: Schema, sites: Sequence[Dataset], width: int) -> dict[str, Any]:
         """Without samples, as when members bring their own, vectors are scaled but not centred."""
@@ -162,7 +163,7 @@ class Frozen(Task):
             "revision": self.backbone.revision if isinstance(self.backbone, HubBackbone) else None,
             "mean": mean.tolist(),
             "std": (std / (LENGTH_FOR_CLASSES if read.classes else LENGTH_FOR_NUMBERS)).tolist(),
-            **{key: read.preprocessing.get(key) for key in ("label_mean", "label_std")},
+            **{key: read.preprocessing.get(key) for key in LABEL_SCALE},
         }
 
     # The model.
@@ -179,6 +180,24 @@ class Frozen(Task):
 
     def evaluation_batch(self, device: str) -> int:
         return EVALUATION_BATCH
+
+    # Export.
+
+    def for_export(self, model: nn.Module) -> tuple[Task, nn.Module]:
+        return self._whole(self.backbone.module(self.reader), model)
+
+    def _whole(self, encoder: nn.Module, head: nn.Module) -> tuple[Task, nn.Module]:
+        """Encoder and head as one model of pictures or token ids, and a task that needs no other files."""
+        name, read = self.run.model.name, self.reader.schema
+        whole = WholeModel(encoder.float(), head, self._stored["mean"], self._stored["std"])
+        model = ModelSettings(name=Path(name).name if Path(name).is_absolute() else name)
+        run = self.run.model_copy(update={"model": model})
+        if not isinstance(self.backbone, HubText):
+            return Images(run, read.model_copy(update={"classes": self.classes})), whole
+        record = {key: self._stored[key] for key in LABEL_SCALE}
+        record |= {"table": read.preprocessing, "tokenizer": self.backbone.tokenizer.to_str()}
+        form = {"shape": (self.backbone.record["max_tokens"],), "dtype": "int32", "preprocessing": record}
+        return Tokens(run.model_copy(update={"task": "tokens"}), self.schema.model_copy(update=form)), whole
 
 
 def _code_of(run: Settings) -> object:

@@ -12,12 +12,14 @@ from peer.tasks.images import Images
 from peer.tasks.tables import Tables
 from peer.tasks.task import Task
 from peer.tasks.text import Text
+from peer.tasks.tokens import Tokens
 from protocol.config.plugin import plugin_of
 from protocol.config.settings import Settings
 from protocol.config.sizes import Schema
 from protocol.errors import InputError
 
 BUILT_IN: dict[str, type[Task]] = {"images": Images, "tables": Tables, "arrays": Arrays, "text": Text}
+BUILT_IN["tokens"] = Tokens  # only exports name it
 
 
 def make_task(settings: Settings, schema: Schema | None = None) -> Task:

@@ -41,6 +41,7 @@ class Task:
 
     defaults: ClassVar[Mapping[str, Any]] = {}  # the run's settings that it changes
     Settings: ClassVar[type[Strict]] = Strict  # its own, which users give as task.KEY
+    varying_axes: ClassVar[tuple[int, ...]] = ()  # of an exported program's input, beside the batch's
 
     def __init__(self, run: RunSettings, schema: Schema | None = None) -> None:
         self.run = run
@@ -154,6 +155,10 @@ class Task:
         return max(4, EVALUATION_NUMBERS[device] // math.prod(self.schema.shape))
 
     # Export. The program is `from_program_inputs`, `inputs`, the model and `predictions`, in one piece.
+
+    def for_export(self, model: nn.Module) -> tuple["Task", nn.Module]:
+        """The task and the model to export, where peers hold only a part of the model."""
+        return self, model
 
     def example_inputs(self, count: int) -> Tensor:
         """Made-up stored inputs, from torch's generator. The program is traced and checked on them."""

@@ -4,7 +4,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from protocol.config.names import is_hub_model
 from protocol.config.plugin import Plugin, plugin_of
 from protocol.config.strict import Strict
 
@@ -170,29 +169,6 @@ class Settings(Strict):
             raise ValueError("synthetic.source=real shares raw samples, so it does not go with data.folders")
         if self.data.test and not self.data.folders:
             raise ValueError("data.test goes with data.folders")
-        return self
-
-    @model_validator(mode="after")
-    def _encoder_fits(self) -> Self:
-        model, hub = self.model, is_hub_model(self.model.name)
-        if self.task == "text" and not hub:
-            raise ValueError(f"text needs a Hugging Face model, as OWNER/NAME or a folder, not {model.name}")
-        if (hub or model.has_encoder) and self.task not in ("text", "images"):
-            raise ValueError(f"an encoder such as {model.name} reads text (--text COLUMN) or pictures only")
-        if model.lora and (not hub or model.freeze or model.features or self.cuda_graphs):
-            raise ValueError(
-                "model.lora needs a Hugging Face model, and neither model.freeze nor cuda_graphs"
-            )
-        if hub and not model.lora and not (model.freeze and model.features):
-            raise ValueError(f"{model.name} is either frozen, or trained with --set model.lora=RANK")
-        if model.features and not (model.freeze and (hub or model.pretrained)):
-            raise ValueError("model.features needs --pretrained and model.freeze")
-        if model.normalization and (hub or self.task in ("tables", "arrays")):
-            raise ValueError("model.normalization goes with pictures, and a model that is not Hugging Face's")
-        if model.max_tokens and self.task != "text":
-            raise ValueError("model.max_tokens goes with text")
-        if model.resolution and not (self.task == "images" and model.has_encoder):
-            raise ValueError("model.resolution goes with a frozen or LoRA encoder of pictures; see data.size")
         return self
 
     @property

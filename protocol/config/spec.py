@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from protocol.config.churn import Schedule
+from protocol.config.encoders import encoder_fault
 from protocol.config.settings import Settings
 from protocol.config.strict import Strict
 from protocol.errors import InputError
@@ -64,6 +65,8 @@ class RunSpec(Settings):
             raise ValueError(f"{len(self.addresses)} addresses for {self.members} members")
         if self.synthetic.source == "real" and self.spans_machines:
             raise ValueError("synthetic.source=real shares raw samples, so it runs on one machine only")
+        if fault := encoder_fault(self):
+            raise ValueError(fault)
         return self
 
     @cached_property
