@@ -14,7 +14,7 @@ ARG PIP_NO_CACHE_DIR=1
 RUN python -m pip show --quiet torch || python -m pip install --index-url "${TORCH_INDEX}" torch torchvision
 
 COPY . /tmp/remnant
-RUN python -m pip install /tmp/remnant && rm -r /tmp/remnant
+RUN python -m pip install '/tmp/remnant[text]' && rm -r /tmp/remnant
 
 # Compose replaces the user with the owner of the run folder, who has no entry in /etc/passwd.
 ENV HOME=/tmp USER=remnant PYTHONUNBUFFERED=1

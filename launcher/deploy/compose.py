@@ -84,6 +84,7 @@ def _peer(bundle: Bundle, node: int) -> Service:
         bundle.spec,
         bundle.initial,
         bundle.inherited,
+        bundle.encoder,
         bundle.keys,
         *bundle.all_code,
         bundle.shards / "test",

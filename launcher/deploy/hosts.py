@@ -105,7 +105,7 @@ def _fill(bundle: Bundle, whole: Bundle, manifest: Manifest) -> None:
     shards = [whole.shards / str(name) for name in (*manifest.peers, "test")]
     arrays = [path for shard in shards for path in shard.glob("*")]
     files = [whole.spec, whole.initial, *whole.all_code, *whole.inherited.glob("*"), *whole.keys.glob("*")]
-    for path in [*files, *map(whole.secret_key, manifest.peers), *arrays]:
+    for path in [*files, *whole.encoder_files, *map(whole.secret_key, manifest.peers), *arrays]:
         if path.exists():
             target = bundle.home / path.relative_to(whole.home)
             if path in arrays:

@@ -30,6 +30,10 @@ def prepare(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int
             open_shards(bundle.shards, range(spec.members)).values(), key=lambda each: len(each.train)
         )
     preflight(spec.model_copy(update={"device": "cpu"}), bundle, shard, [])
+    if spec.model.lora or (spec.model.features and arguments.apart):
+        from peer.tasks.frozen import Frozen
+
+        Frozen(spec, shard.schema).backbone.copy_to(bundle.encoder)
     return 0
 
 
@@ -127,7 +131,7 @@ def _as_here(bundle: Bundle, local: Tree) -> RunSpec:
         nested(ROLE_KEYS[role], str(plugin._replace(file=str(bundle.code(role)))))
         for role, plugin in spec.plugins.items()
     ]
-    return RunSpec.checked(overlay(spec.model_dump(), *copies, local))
+    return RunSpec.checked(overlay(spec.model_dump(), *copies, bundle.encoder_settings(spec), local))
 
 
 def step(arguments: argparse.Namespace) -> int:

@@ -23,13 +23,17 @@ from protocol.config.presets import overlay
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
+from protocol.record.bundle import Bundle
 from protocol.record.exported import PROGRAM, is_export, read_description
 from protocol.record.folder import RunFolder
 
 
 def _trained(arguments: argparse.Namespace) -> tuple[Task, nn.Module]:
     run, (node,) = RunFolder(arguments.folder), arguments.peers
-    spec = RunSpec.checked(overlay(run.read_spec().model_dump(), arguments.local))
+    spec = run.read_spec()
+    spec = RunSpec.checked(
+        overlay(spec.model_dump(), Bundle(run.path).encoder_settings(spec), arguments.local)
+    )
     task, weights = make_task(spec, run_schema(run, node)), run.peer(node).model
     model = build_model(task)
     if is_own_model(spec) and not stored_schema(run):

@@ -54,7 +54,9 @@ def merge_adapters(encoder: nn.Module, rank: int, trained: nn.ParameterDict) -> 
 
 def share_frozen(encoder: nn.Module, digest: str) -> None:
     """Map the frozen weights from a file in the cache, in the types in which this processor multiplies."""
-    low = torch.bfloat16 if has_fast_bfloat16("cpu") and not torch.cuda.is_available() else torch.float32
+    folder = writable_cache("encoders")  # without it, float32 weights stay mapped from the model's own file
+    fast = folder and has_fast_bfloat16("cpu") and not torch.cuda.is_available()
+    low = torch.bfloat16 if fast else torch.float32
     multiplied = {
         id(layer.weight)
         for layer in encoder.modules()
@@ -68,7 +70,7 @@ def share_frozen(encoder: nn.Module, digest: str) -> None:
             for n, t in frozen.items()
         }
 
-    if folder := writable_cache("encoders"):
+    if folder:
         path = folder / f"{features.key_of((digest, low, list(frozen)))}.safetensors"
         features.write_once(path, lambda: save(converted()))
     for name, tensor in (load_file(path) if folder else converted()).items():

@@ -4,6 +4,7 @@ A backbone reads only its files' settings until it is asked for `module`, so a r
 cache loads no network.
 """
 
+import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,13 @@ class Backbone:
     """`record` is JSON of all that decides the vectors. A run stores it, and refuses any other."""
 
     record: dict[str, Any]
+    folder: Path
+    files: list[Path]
+
+    def copy_to(self, target: Path) -> None:
+        for file in self.files:
+            (copy := target / file.relative_to(self.folder)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
 
     def module(self, reader: Task) -> nn.Module:
         """The encoder, which takes `inputs`."""
@@ -46,7 +54,8 @@ class HubBackbone(Backbone):
         hub.require_libraries()
         self.folder = hub.locate(settings.name, revision)
         self.revision = revision or (None if Path(settings.name).is_dir() else self.folder.name)
-        self.record = {"digest": hub.digest_of(hub.files_of(self.folder))}
+        self.files = hub.files_of(self.folder)
+        self.record = {"digest": hub.digest_of(self.files)}
 
 
 class HubText(HubBackbone):
@@ -117,11 +126,12 @@ class OwnPictures(Backbone):
     def __init__(self, settings: ModelSettings) -> None:
         assert settings.pretrained
         self._settings, self.file = settings, pretrained.locate(settings.name, settings.pretrained)
+        self.folder, self.files = self.file.parent, [self.file]
         bias = (
             tensor for key, tensor in pretrained.read_weights(self.file).items() if key.endswith("fc.bias")
         )
         of_imagenet = settings.name in models.TORCHVISION_NAMES and IMAGENET_CLASSES in map(len, bias)
-        self.record = {"digest": hub.digest_of([self.file]), **(IMAGENET if of_imagenet else AS_STORED)}
+        self.record = {"digest": hub.digest_of(self.files), **(IMAGENET if of_imagenet else AS_STORED)}
         self.record["side"] = settings.resolution or self.record["side"]
 
     def module(self, reader: Task) -> nn.Module:

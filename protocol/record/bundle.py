@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from protocol.config.names import is_hub_model
 from protocol.config.plugin import plugin_of
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
@@ -55,6 +56,22 @@ class Bundle(RunFolder):
         return sorted([*self.home.glob("*.py"), *self.home.glob("code/**/*.py")])
 
     @property
+    def encoder(self) -> Path:
+        """A copy of the pretrained encoder's files, where members need them."""
+        return self.path / "encoder"
+
+    @property
+    def encoder_files(self) -> list[Path]:
+        return sorted(path for path in self.encoder.rglob("*") if path.is_file())
+
+    def encoder_settings(self, spec: RunSpec) -> dict[str, dict[str, str]]:
+        """The settings that name that copy."""
+        if not (files := self.encoder_files):
+            return {}
+        hub = is_hub_model(spec.model.name)
+        return {"model": {"name": str(self.encoder)} if hub else {"pretrained": str(files[0])}}
+
+    @property
     def keys(self) -> Path:
         return self.home / "public-keys"
 
@@ -91,7 +108,8 @@ class Bundle(RunFolder):
 
 def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:
     """The run's id and a digest of its terms. Messages carry it, so members that differ refuse each other."""
-    named = (spec.model.name, spec.method, spec.task)
+    model = "" if is_hub_model(spec.model.name) else spec.model.name  # the initial model holds its digest
+    named = (model, spec.method, spec.task)
     code = [plugin.function if (plugin := plugin_of(name)) else name for name in named]
     terms = [spec.model_dump(exclude=_LOCAL), code, sizes.model_dump(exclude={"preprocessing"})]
     digest = hashlib.sha256(json.dumps(terms, sort_keys=True).encode())

@@ -6,26 +6,15 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image
-from sample_encoders import save_picture_model, save_text_model, write_texts
+from sample_encoders import save_picture_model, save_text_model
 
 from launcher.plan import planning, request
 from peer.learning import features, hub
 from peer.tasks.registry import build_model, make_task
 from protocol.config.settings import Settings
 from protocol.errors import InputError
-
-transformers = pytest.importorskip("transformers")
-
-
-@pytest.fixture(scope="module")
-def texts(tmp_path_factory):
-    return write_texts(tmp_path_factory.mktemp("texts") / "texts.csv")
-
-
-@pytest.fixture(scope="module")
-def bert(tmp_path_factory):
-    return save_text_model(tmp_path_factory.mktemp("bert"))
 
 
 def frozen(model, task="text", data=None, **settings):
