@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from peer.data.cache import writable_cache
@@ -99,7 +101,9 @@ class AdaptedModel(nn.Module):
             if next(encoder.parameters()).device != samples.device:
                 with torch.inference_mode(False):
                     encoder.to(samples.device)
-            with low_precision(samples.device.type):
+            # The fused attention's backward pass is slow on a CPU, by two thirds of a step's time.
+            plain = samples.is_cpu and torch.is_grad_enabled()
+            with low_precision(samples.device.type), sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
                 vectors: Tensor = encoder(encoder_inputs(samples))
             return vectors
 

@@ -14,15 +14,14 @@ from torch import Tensor, nn
 
 from peer.learning import hub, models, pretrained
 from peer.learning.encoders import HubFeatures, PictureEncoder, TextEncoder, without_head
+from peer.learning.normalization import NAMED, normalization_for
 from peer.tasks.task import Task
 from peer.tasks.tokens import tokenized
 from protocol.config.settings import ModelSettings
 from protocol.errors import InputError
 
 DEFAULT_TOKENS = 256
-IMAGENET = {"side": 224, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-IMAGENET_CLASSES = 1000
-AS_STORED = {"side": 0, "mean": [0.5], "std": [0.5]}
+IMAGENET_SIDE = 224
 
 
 class Backbone:
@@ -123,30 +122,25 @@ class HubPictures(HubBackbone):
 class OwnPictures(Backbone):
     """A built-in model or a user's, with `--pretrained` weights."""
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, stored: dict[str, Any] | None) -> None:
         assert settings.pretrained
         self._settings, self.file = settings, pretrained.locate(settings.name, settings.pretrained)
         self.folder, self.files = self.file.parent, [self.file]
-        bias = (
-            tensor for key, tensor in pretrained.read_weights(self.file).items() if key.endswith("fc.bias")
-        )
-        of_imagenet = settings.name in models.TORCHVISION_NAMES and IMAGENET_CLASSES in map(len, bias)
-        self.record = {"digest": hub.digest_of(self.files), **(IMAGENET if of_imagenet else AS_STORED)}
-        self.record["side"] = settings.resolution or self.record["side"]
+        found = stored or normalization_for(settings) or {}  # a bundle's copy has no files beside it to tell
+        of_imagenet = settings.name in models.TORCHVISION_NAMES and found["mean"] == NAMED["imagenet"]["mean"]
+        side = settings.resolution or (IMAGENET_SIDE if of_imagenet else 0)  # 0: as they are stored
+        self.record = found | {"digest": hub.digest_of(self.files), "side": side}
 
     def module(self, reader: Task) -> nn.Module:
         from peer.tasks.registry import named_model
 
-        side, schema = self.record["side"], reader.schema
-        shape = (
-            max(schema.shape[0], len(self.record["mean"])),
-            *((side, side) if side else schema.shape[1:]),
-        )
+        name, schema, side = self._settings.name, reader.schema, self.record["side"]
+        channels = 3 if name in models.TORCHVISION_NAMES else schema.shape[0]
+        shape = (channels, *((side, side) if side else schema.shape[1:]))
         model = named_model(type(reader)(reader.run, schema.model_copy(update={"shape": shape})))
-        pretrained.load_pretrained(model, self._settings.name, str(self.file))
-        network = without_head(model).to(memory_format=models.layout_of(self._settings.name))
-        return (
-            PictureEncoder(network, side, self.record["mean"], self.record["std"])
-            .eval()
-            .requires_grad_(False)
+        pretrained.load_pretrained(model, name, str(self.file))
+        network = without_head(model).to(memory_format=models.layout_of(name))
+        mean, std = (
+            np.broadcast_to(self.record[key], 3).reshape(channels, -1).mean(1) for key in ("mean", "std")
         )
+        return PictureEncoder(network, side, mean.tolist(), std.tolist()).eval().requires_grad_(False)

@@ -19,6 +19,7 @@ from peer.data.arrays import with_scaling
 from peer.data.records import check_bytes
 from peer.learning import features, hub
 from peer.learning.encoders import WholeModel
+from peer.learning.normalization import doubts_about
 from peer.tasks.backbones import Backbone, HubBackbone, HubPictures, HubText, OwnPictures
 from peer.tasks.images import Images
 from peer.tasks.text import Text
@@ -52,7 +53,7 @@ class Frozen(Task):
         if is_hub_model(settings.name):
             found = (HubText if isinstance(self.reader, Text) else HubPictures)(settings, revision)
         else:
-            found = OwnPictures(settings)
+            found = OwnPictures(settings, self._stored.get("encoder"))
         if self._stored and found.record != self._stored["encoder"]:
             raise InputError(
                 f"{settings.pretrained or settings.name} is not the encoder that the run began with, or is "
@@ -94,7 +95,7 @@ class Frozen(Task):
         def encoding(samples: np.ndarray) -> features.Arrays:
             return features.cached(terms, samples, lambda: compute(samples))
 
-        encoded = []
+        encoded, doubts = [], doubts_about(self.backbone.record)
         for data in sites:
             train, cut = self._stored_form(data.train.inputs, encoding, trained_on=True)
             test, test_cut = self._stored_form(data.test.inputs, encoding, trained_on=False)
@@ -103,7 +104,9 @@ class Frozen(Task):
                 *self._cut_warnings(test_cut, "test texts"),
             )
             splits = Samples(train, data.train.labels), Samples(test, data.test.labels)
-            encoded.append(replace(data, train=splits[0], test=splits[1], warnings=data.warnings + warnings))
+            encoded.append(
+                replace(data, train=splits[0], test=splits[1], warnings=data.warnings + doubts + warnings)
+            )
         width = encoding(sites[0].train.inputs[:0])["vectors"].shape[1]
         record = self._stored or self._record(reader.schema, encoded, width)
         return [replace(data, preprocessing=record) for data in encoded]
