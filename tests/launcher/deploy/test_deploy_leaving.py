@@ -37,7 +37,7 @@ def test_one_machine_goes_and_comes_back_while_the_other_goes_on(tmp_path):
         "--nodes",
         2,
     ]
-    quiet = os.environ | {"FAULTS": "[]"}
+    quiet = os.environ | {"FAULTS": "[]", "FAULTS_RUN": str(tmp_path)}
     running.launcher(
         "hosts", "--hosts", tmp_path / "hosts.csv", "--out", tmp_path / "out", *options, env=quiet
     )
