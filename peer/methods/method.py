@@ -76,6 +76,7 @@ class Method:
 
     defaults: ClassVar[Mapping[str, Any]] = {}  # the run's settings that it changes, as {"train.lr": 0.05}
     handles: ClassVar[Collection[str]] = ()  # settings that it carries out itself, in a hook that it replaces
+    needs_rounds: ClassVar[bool] = False  # whether it is wrong under gossip or federated exchange
     unsaved: ClassVar[Collection[str]] = ("peer", "run", "task", "model", "settings", "round", "rate", "sent")
     Settings: ClassVar[type[Strict]] = Strict  # its own, which users give as method.KEY
 

@@ -19,6 +19,7 @@ from peer.api import Method, Peer, Received
 
 class MomentumTracking(Method):
     handles = ("train.momentum",)
+    needs_rounds = True
     unsaved = ("start", "correction")
 
     def __init__(self, peer: Peer) -> None:

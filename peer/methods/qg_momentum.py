@@ -13,6 +13,7 @@ from peer.api import Method, Peer, Received
 
 class QuasiGlobalMomentum(Method):
     handles = ("train.momentum",)
+    needs_rounds = True
 
     def __init__(self, peer: Peer) -> None:
         super().__init__(peer)

@@ -12,6 +12,7 @@ from running import events, start, weights
 
 from peer.learning.schedule import rate_at
 from protocol.config.settings import TrainSettings
+from protocol.errors import InputError
 
 ROOT = Path(__file__).parents[3]
 TRIMMED = ROOT / "experiments/examples/trimmed_mean.py"
@@ -141,3 +142,8 @@ def test_optimizers_and_the_cosine_schedule_are_torchs_own(settings, reference):
 def test_the_cosine_takes_the_share_of_the_run_that_decay_gives():
     settings = TrainSettings(rounds=100, lr=2, warmup=4, decay=0.5, schedule="cosine")
     assert [rate_at(settings, round) for round in (0, 50, 75, 100)] == pytest.approx([0.5, 2, 1, 0])
+
+
+def test_momentum_that_follows_the_rounds_is_refused_under_gossip():
+    with pytest.raises(InputError, match="needs synchronous rounds"):
+        linear_learner(DATA, method="qg-momentum", exchange={"strategy": "gossip"})
