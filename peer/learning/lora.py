@@ -82,7 +82,7 @@ def share_frozen(encoder: nn.Module, digest: str) -> None:
 class AdaptedModel(nn.Module):
     """It holds only what is trained. The encoder is no part of it, and never leaves evaluation mode.
 
-    `split` gives a batch's vectors, which of its rows are samples that the encoder must see, and those.
+    `split` gives a batch's vectors, which of its rows are real, and their tokens or pixels.
     """
 
     def __init__(
@@ -111,11 +111,12 @@ class AdaptedModel(nn.Module):
 
     def forward(self, stored: Tensor) -> Tensor:
         vectors, places, samples = self._split(stored)
-        batches = list(features.by_length(samples, TRAINED_TOKENS))
+        batches = list(features.by_length(samples, places, TRAINED_TOKENS))
         # A large batch is done again, part by part, in the backward pass.
         again = len(batches) > 1 and torch.is_grad_enabled()
-        for among, batch in batches:
+        for among in batches:
+            batch = features.trimmed(samples[among])
             found = checkpoint(self._encode, batch, use_reentrant=False) if again else self._encode(batch)
-            vectors = vectors.index_copy(0, places[among], found)
+            vectors = vectors.index_copy(0, among, found)
         outputs: Tensor = self.head(self._head_inputs(vectors))
         return outputs

@@ -62,7 +62,7 @@ class Adapted(Frozen):
     def _split(self, stored: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (dtype, shape), start = self._sample_form, MARK + 4 * self.width
         places = stored[:, 0].nonzero().flatten()
-        samples = stored[places, start:].view(dtype).view(len(places), *shape)
+        samples = stored[:, start:].contiguous().view(dtype).view(len(stored), *shape)
         return stored[:, MARK:start].contiguous().view(torch.float32), places, samples
 
     def model(self) -> nn.Module:

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 
 from peer.api import Dataset, InputError, Samples, Task
-from peer.data.arrays import with_scaling
 from peer.data.records import check_bytes
 from peer.learning import features, hub
 from peer.learning.encoders import WholeModel
@@ -83,14 +82,17 @@ class Frozen(Task):
         self, paths: Sequence[Path], warn: Callable[[str, str], object]
     ) -> tuple[list[str], np.ndarray]:
         names, samples = self.reader.read_inputs(paths, warn)
-        stored, cut = self._stored_form(samples, self._encoding(self.reader), trained_on=False)
+        stored, cut = self._stored_form(samples, self._encoding(self.reader, "cpu"), trained_on=False)
         for kind, text in self._cut_warnings(cut, "texts"):
             warn(kind, text)
         return names, stored
 
     def _encoded(self, sites: Sequence[Dataset]) -> list[Dataset]:
         reader = type(self.reader)(self.run, sites[0].schema)
-        terms, compute = (self.run.task, self.backbone.record, _code_of(self.run)), self._encoding(reader)
+        terms, compute = (
+            (self.run.task, self.backbone.record, _code_of(self.run)),
+            self._encoding(reader, self.run.device),
+        )
 
         def encoding(samples: np.ndarray) -> features.Arrays:
             return features.cached(terms, samples, lambda: compute(samples))
@@ -121,13 +123,13 @@ class Frozen(Task):
     def vectors_in(self, stored: np.ndarray, width: int) -> np.ndarray:
         return stored
 
-    def _encoding(self, reader: Task) -> Callable[[np.ndarray], features.Arrays]:
+    def _encoding(self, reader: Task, setting: str) -> Callable[[np.ndarray], features.Arrays]:
         """From samples to their `vectors`, and which were `cut`. The network is loaded when first needed."""
         backbone, name = self.backbone, self.run.model.name
 
         @cache
-        def loaded() -> tuple[nn.Module, str]:
-            device = "cuda" if self.run.device != "cpu" and torch.cuda.is_available() else "cpu"
+        def loaded() -> tuple[nn.Module, torch.device]:
+            device = features.first_device(setting)
             return backbone.module(reader).to(device, torch.float32), device
 
         def vectors(rows: np.ndarray) -> np.ndarray:
@@ -149,17 +151,7 @@ class Frozen(Task):
         return cut_warnings(cut, things, self.backbone.record.get("max_tokens", 0))
 
     def _record(self, read: Schema, sites: Sequence[Dataset], width: int) -> dict[str, Any]:
-        """Without samples, as when members bring their own, vectors are scaled but not centred."""
-        vectors = [
-            Dataset(Samples(self.vectors_in(d.train.inputs, width), d.train.labels), classes=("",))
-            for d in sites
-        ]
-        mean, std = np.zeros(width), np.ones(width)
-        if any(len(data.train) for data in vectors):
-            found = with_scaling(vectors, None)[0].preprocessing
-            # Only coordinates that vary more than most are evened out. Those that hardly vary are noise.
-            mean, std = np.array(found["mean"]), np.maximum(found["std"], np.median(found["std"]))
-            std *= np.linalg.norm(found["std"] / std)
+        mean, std = features.scale_of([self.vectors_in(data.train.inputs, width) for data in sites])
         return {
             "reader": read.model_dump(mode="json"),
             "encoder": self.backbone.record,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from peer.api import Task
 from peer.data.records import check_bytes
-from peer.learning import hub
+from peer.learning import features, hub
 from peer.learning.encoders import NO_TOKEN
 
 TEXTS_AT_ONCE = 1024
@@ -70,7 +70,7 @@ class Tokens(Task):
         return ids.masked_fill(torch.arange(width) > torch.arange(count)[:, None] + 1, NO_TOKEN)
 
     def to_program_inputs(self, stored: Tensor) -> Tensor:
-        return stored[:, : int((stored != NO_TOKEN).sum(1).max())].long()
+        return features.trimmed(stored).long()
 
     def export_description(self) -> dict[str, Any]:
         (most,) = self.schema.shape

@@ -11,7 +11,7 @@ from PIL import Image
 from sample_encoders import save_picture_model, save_text_model
 
 from launcher.plan import planning, request
-from peer.learning import features, hub
+from peer.learning import features, hub, models
 from peer.tasks.registry import build_model, make_task
 from protocol.config.settings import Settings
 from protocol.errors import InputError
@@ -152,3 +152,28 @@ def test_which_models_are_encoders():
 def test_settings_that_would_do_nothing_are_refused(assignments, cause):
     with pytest.raises(InputError, match=cause):
         planned(*assignments.split())
+
+
+def test_vectors_are_the_same_bit_for_bit_without_the_cache_and_on_other_threads(
+    tmp_path, texts, bert, monkeypatch
+):
+    found, before = [], torch.get_num_threads()
+    for threads in (1, 3, before):
+        monkeypatch.setenv("REMNANT_CACHE", str(tmp_path / str(len(found))))
+        torch.set_num_threads(threads)
+        found.append(read(frozen(bert), texts).train.inputs.tobytes())
+    assert len(set(found)) == 1
+
+
+def test_a_built_in_backbone_gives_what_its_head_would_get(tmp_path):
+    network = models.build("lenet", (1, 8, 8), 5).eval()
+    torch.save(network.state_dict(), tmp_path / "weights.pt")
+    task = make_task(frozen("lenet", "images", pretrained=str(tmp_path / "weights.pt")))
+    data, raw = task.load_all("digits"), task.reader.load_all("digits")
+    wanted = torch.nn.functional.normalize(network[:-1](torch.from_numpy(raw.test.inputs) / 127.5 - 1))
+    assert np.abs(data.test.inputs - wanted.detach().numpy()).max() < 0.02
+    assert [kind for kind, _ in data.warnings] == ["normalization"]
+    scaled = make_task(task.run, data.schema).inputs(torch.from_numpy(data.train.inputs))
+    assert scaled.mean(0).abs().max() < 0.01 and scaled.square().sum(1).mean().sqrt() == pytest.approx(
+        48, 0.01
+    )
