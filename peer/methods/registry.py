@@ -41,7 +41,9 @@ def method_class(settings: Settings) -> type[Method]:
     name = settings.method
     named = load_class(name, Method) if plugin_of(name) else BUILT_IN.get(name, Method)
     if named.needs_rounds and settings.exchange.strategy != "rounds":
-        raise InputError(f"{settings.method_label} needs synchronous rounds, not {settings.exchange.strategy} exchange")
+        raise InputError(
+            f"{settings.method_label} needs synchronous rounds, not {settings.exchange.strategy} exchange"
+        )
     if settings.trades_statistics and named.condense is Method.condense:
         raise InputError("synthetic.use=statistics is for a method that makes its own, such as moments")
     parts: list[type[Method]] = []
