@@ -27,6 +27,7 @@ from protocol.record.folder import RunFolder
 
 GIB = 2**30
 PROCESS_BYTES = {"cpu": 40 * 2**20, "cuda": 600 * 2**20}  # what a peer needs whatever its model
+LORA_BYTES = 350 * 2**20  # measured with a small encoder, whose activations the model itself does not show
 
 
 def preflight(
@@ -107,6 +108,7 @@ def _check_memory(
                 2 + bool(spec.train.drift) + bool(spec.exchange.momentum)
             )
         need += PROCESS_BYTES[device] + computing + travelling * sizes.payload_bytes(spec)
+        need += LORA_BYTES * bool(spec.model.lora)
     if need > (available := available_memory()):
         raise InputError(
             f"{len(nodes)} peers with {spec.model.name} would need about {need / GIB:.1f} GiB of memory, and "
