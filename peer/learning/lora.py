@@ -13,12 +13,12 @@ from torch.utils.checkpoint import checkpoint
 from peer.data.cache import writable_cache
 from peer.learning import features
 from peer.learning.encoders import has_fast_bfloat16, low_precision
+from protocol.config.settings import ModelSettings
 
-ALPHA = 1  # LoRA's product is scaled by this over the rank's root. It sets how fast the encoder moves
 TRAINED_TOKENS = 512  # whose activations are held at once
 
 
-def add_adapters(encoder: nn.Module, rank: int) -> None:
+def add_adapters(encoder: nn.Module, settings: ModelSettings) -> None:
     """Beside every linear layer; in a network without any, beside every plain convolution."""
     import peft
     from transformers.pytorch_utils import Conv1D
@@ -27,7 +27,9 @@ def add_adapters(encoder: nn.Module, rank: int) -> None:
     targets = [name for name, layer in layers.items() if isinstance(layer, nn.Linear | Conv1D)] or [
         name for name, layer in layers.items() if isinstance(layer, nn.Conv2d) and layer.groups == 1
     ]
-    config = peft.LoraConfig(r=rank, lora_alpha=ALPHA, use_rslora=True, target_modules=targets)
+    config = peft.LoraConfig(
+        r=settings.lora, lora_alpha=settings.lora_alpha, use_rslora=True, target_modules=targets
+    )
     with warnings.catch_warnings(action="ignore"):  # that it transposes for GPT-2's layers
         peft.inject_adapter_in_model(config, encoder)
     for tensor in (*adapters_of(encoder).values(), *encoder.buffers()):
@@ -41,11 +43,11 @@ def adapters_of(encoder: nn.Module) -> dict[str, nn.Parameter]:
     }
 
 
-def merge_adapters(encoder: nn.Module, rank: int, trained: nn.ParameterDict) -> None:
+def merge_adapters(encoder: nn.Module, settings: ModelSettings, trained: nn.ParameterDict) -> None:
     """Add what was trained to the weights of an encoder without adapters."""
     from peft.tuners.lora import LoraLayer
 
-    add_adapters(encoder, rank)
+    add_adapters(encoder, settings)
     for name, tensor in adapters_of(encoder).items():
         tensor.data = trained[name].data
     for name, layer in list(encoder.named_modules()):

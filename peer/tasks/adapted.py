@@ -67,7 +67,7 @@ class Adapted(Frozen):
 
     def model(self) -> nn.Module:
         encoder = self.backbone.module(self.reader)
-        lora.add_adapters(encoder, self.run.model.lora)
+        lora.add_adapters(encoder, self.run.model)
         lora.share_frozen(encoder, self.backbone.record["digest"])
         head = nn.Linear(self.width, self.schema.outputs)
         for parameter in head.parameters():  # or its noise would be the adapters' first lesson
@@ -79,7 +79,7 @@ class Adapted(Frozen):
     def for_export(self, model: nn.Module) -> tuple[Task, nn.Module]:
         assert isinstance(model, lora.AdaptedModel)
         encoder = self.backbone.module(self.reader).float()
-        lora.merge_adapters(encoder, self.run.model.lora, model.adapters)
+        lora.merge_adapters(encoder, self.run.model, model.adapters)
         return self._whole(encoder, model.head)
 
     def inputs(self, stored: Tensor) -> Tensor:

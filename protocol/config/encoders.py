@@ -13,6 +13,8 @@ def encoder_fault(settings: Settings) -> str | None:
         return f"an encoder such as {model.name} reads text (--text COLUMN) or pictures only"
     if model.lora and (not hub or model.freeze or model.features or settings.cuda_graphs):
         return "model.lora needs a Hugging Face model, and neither model.freeze nor cuda_graphs"
+    if model.lora_alpha != 1 and not model.lora:
+        return "model.lora_alpha goes with model.lora"
     if hub and not model.lora and not (model.freeze and model.features):
         return f"{model.name} is either frozen, or trained with --set model.lora=RANK"
     if model.features and not (model.freeze and (hub or model.pretrained)):

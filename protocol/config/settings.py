@@ -49,6 +49,7 @@ class ModelSettings(Strict):
     freeze: bool = False
     features: bool = False  # with `freeze`: samples become the backbone's vectors once, where they are read
     lora: int = Field(default=0, ge=0, le=256)  # the rank of what is trained inside a Hugging Face model
+    lora_alpha: int = Field(default=1, ge=1, le=256)  # over the rank's root, it scales what LoRA adds
     max_tokens: int | None = Field(default=None, ge=4, le=32_768)  # None: 256, or the encoder's limit
     resolution: int | None = Field(default=None, ge=8, le=1024)  # None: the encoder's own
     wire: Literal["float32", "float16"] = "float32"
