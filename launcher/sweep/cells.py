@@ -122,7 +122,7 @@ def notes(cells: Sequence[Cell]) -> list[str]:
     found = list(dict.fromkeys(note for cell in cells for note in cell.plan.notes))
     if former := sum(cell.has_former_defaults for cell in cells):
         found.append(
-            f"runs that an earlier release began keep their own graph and mirroring: {former}; "
+            f"runs that an earlier release began keep their own graph, mirroring and model: {former}; "
             "delete a run's folder to have it under today's defaults"
         )
     lengths = {

@@ -14,6 +14,7 @@ from launcher.sweep.identity import (
     setup_digest,
     stored_owners,
 )
+from protocol.config.names import MODELS
 from protocol.config.presets import Tree, overlay
 from protocol.errors import InputError
 from protocol.record.events import Ready
@@ -48,11 +49,16 @@ class StoredRuns:
         """The cell under the defaults of format 1, where only such a run of it is stored.
 
         Then `relay` mirrored all colour pictures, and a graph was redrawn even where repair was on.
+        A frozen backbone ran in every step, and all arrays were pictures.
         """
         if not self._of_format_1 or self.folder_of(today):
             return None
         if today.spec.method == "relay" and not asks_mirroring(asked):
             asked = overlay(asked, {"train": {"flip": None}})
+        if today.spec.model.features and today.spec.model.name in MODELS:
+            asked = overlay({"model": {"features": False}}, asked)
+        if today.spec.task == "arrays":
+            asked = {"task": "images"} | asked
         then = plan(asked, questions, redraw=True)
         if (folder := self.folder_of(then)) is None or folder not in self._of_format_1:
             return None

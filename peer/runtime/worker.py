@@ -102,6 +102,8 @@ class Worker(threading.Thread):
         own = self._stored_own or own_set(context, self._learner.method, self._store)
         if context.spec.synthetic.use != "off" and not self._stored_own:
             samples = self._unpacked(own)
+            if not context.sizes.sets.allows(samples.inputs.shape[1:]):  # `--from` may read it as a set
+                samples = Samples(*payload.set_arrays(own, context.sizes))
             write_npz(self._store.folder.synthetic, images=samples.inputs, labels=samples.labels)
         if not context.spec.spreads_sets:
             self._do(a.AddSets((own,)))

@@ -108,13 +108,21 @@ def test_a_run_of_format_1_keeps_its_graph_and_mirroring_wherever_it_is_moved(tm
     old, new = found = cells(now, text + "grid.seed = [0, 1]")
     assert (old.path.name, old.plan.spec.edges, old.plan.spec.train.flip) == (path.name, stored.edges, None)
     assert (new.plan.spec.train.flip, new.plan.spec.warnings) == (False, ())
-    assert "keep their own graph and mirroring: 1" in notes(found)[-1]
+    assert "keep their own graph, mirroring and model: 1" in notes(found)[-1]
     was_mirrored = channels == 3
     assert ("former-mirroring" in dict(old.plan.spec.warnings)) == was_mirrored
     assert (old.entry.setup != new.entry.setup) == was_mirrored
     assert not cells(now, text, "train.flip=false")[0].path.exists()
     old, added = cells(now, text + "grid.lr = [0.05, 0.1]")
     assert old.plan.spec.edges == added.plan.spec.edges
+
+
+def test_a_frozen_backbone_of_format_1_is_still_found(tmp_path):
+    text = 'model = { name = "resnet18", pretrained = true, freeze = true }\n'
+    then = text.replace("true }", "true, features = false }")
+    path, _ = store_as_format_1(tmp_path, then, 1)
+    old, new = cells(tmp_path, text + "grid.seed = [0, 1]")
+    assert (old.path, old.plan.spec.model.features, new.plan.spec.model.features) == (path, False, True)
 
 
 def test_a_run_that_asked_for_mirroring_is_not_taken_for_one_that_did_not(tmp_path):
