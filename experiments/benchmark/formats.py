@@ -47,7 +47,10 @@ def idx(folder: Path, splits: Splits) -> str:
 
 
 def batches(folder: Path, splits: Splits) -> str:
-    for name, split in zip(("data_batch_1", "test_batch"), splits.values(), strict=True):
+    train, test = splits.values()
+    rows = np.array_split(np.arange(len(train)), 5)
+    parts = {f"data_batch_{number}": train.take(some) for number, some in enumerate(rows, start=1)}
+    for name, split in (parts | {"test_batch": test}).items():
         batch = {"data": split.inputs.reshape(len(split), -1), "labels": split.labels.tolist()}
         (folder / name).write_bytes(pickle.dumps(batch, 4))
     return str(folder)

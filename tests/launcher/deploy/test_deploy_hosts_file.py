@@ -1,7 +1,7 @@
 import pytest
 
-from launcher.deploy.hosts import spread
 from launcher.deploy.hosts_file import Machine, read_hosts
+from launcher.deploy.seating import spread
 from protocol.errors import InputError
 
 PLAIN = [Machine("alpha.example"), Machine("192.0.2.7")]
