@@ -125,7 +125,7 @@ class Learner:
     def _step(self) -> None:
         batch = None
         if loaded := [stream.load() for stream in self._streams if stream.size]:
-            inputs, labels = (torch.cat(parts) for parts in zip(*loaded, strict=True))
+            inputs, labels = loaded[0] if len(loaded) == 1 else map(torch.cat, zip(*loaded, strict=True))
             batch = Batch(self._task.inputs(inputs), labels, real=self._streams[0].size)
         if (loss := self.method.train_step(batch)) is not None:
             self._loss.add_(loss.detach())

@@ -21,12 +21,21 @@ LONGEST_ABSENCE = 10  # rounds for which a silent neighbour's drift term goes on
 class CentredGradient(Method):
     """`train.centre`: damp the few steep directions, in which peers with unlike classes disagree the most."""
 
-    def adjust_gradient(self) -> None:
+    unsaved: ClassVar[Collection[str]] = ("_centrings",)
+
+    def __init__(self, peer: Peer) -> None:
+        super().__init__(peer)
+        # Each is a layer's gradient, the axes of a mean, and how much of that mean is taken out.
+        self._centrings: list[tuple[Tensor, tuple[int, ...], float]] = []
         for gradient in self.model.gradients if self.run.train.centre else ():
             if gradient.dim() == 4 and gradient[0, 0].numel() > 1:
-                gradient.sub_(gradient.mean((2, 3), keepdim=True), alpha=KERNEL_CENTRING)
+                self._centrings.append((gradient, (2, 3), KERNEL_CENTRING))
             if gradient.dim() > 1 and gradient[0].numel() > 1:
-                gradient.sub_(gradient.mean(tuple(range(1, gradient.dim())), keepdim=True))
+                self._centrings.append((gradient, tuple(range(1, gradient.dim())), 1))
+
+    def adjust_gradient(self) -> None:
+        for gradient, axes, share in self._centrings:
+            gradient.sub_(gradient.mean(axes, keepdim=True), alpha=share)
         super().adjust_gradient()
 
 

@@ -20,7 +20,7 @@ def all_finite(arrays: Iterable[np.ndarray]) -> bool:
 
 def join(arrays: Sequence[np.ndarray]) -> memoryview:
     """A single array is not copied."""
-    views = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
+    views = [array.ravel().view(np.uint8) for array in arrays]
     return (views[0] if len(views) == 1 else np.concatenate(views)).data
 
 
