@@ -56,7 +56,7 @@ class SavedAttributes:
                 self._remember(inner, f"{path}[{self._save_key(key)}]")
 
     def state_dict(self, arrays: Arrays) -> dict[str, Any]:
-        """The attributes as JSON. Their tensors are added to `arrays`."""
+        """The attributes as JSON. Their tensors are added to `arrays`, uncopied, so write them at once."""
         return {name: self._save(value, f"method.{name}", arrays) for name, value in self._attributes()}
 
     def _save_key(self, key: Any) -> Any:
@@ -84,7 +84,7 @@ class SavedAttributes:
                 return {"original": None}
             case Tensor():
                 wide = value.float() if value.dtype == torch.bfloat16 else value  # numpy lacks that type
-                arrays[path] = wide.detach().cpu().numpy().copy(order="C")
+                arrays[path] = np.asarray(wide.detach().cpu().numpy(), order="C")
                 how = {"in_place": original, "dtype": str(value.dtype), "cpu": value.is_cpu}
                 return {"tensor": path, **how}
             case dict():
