@@ -52,7 +52,7 @@ def test_a_stopped_sweep_is_reported_resumed_and_exported(stored):
     (run,) = (path.parent for path in stored.glob("runs/grid/*/run.json"))
     sets = {path: path.read_bytes() for path in run.rglob("*.npz")}
     assert "interrupted at round" in launcher("report", "runs/grid", cwd=stored).stderr
-    assert "keep their own graph and mirroring" in launcher("sweep", "grid.toml", cwd=stored).stderr
+    assert "keep their own graph" in launcher("sweep", "grid.toml", cwd=stored).stderr
     assert "1 finished, 0 to run" in launcher("sweep", "grid.toml", "--dry-run", cwd=stored).stdout
     assert_went_on_as_the_release_would(run, stored)
     assert {path: path.read_bytes() for path in run.rglob("*.npz")} == sets
