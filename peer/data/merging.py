@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from peer.data.labels import encode, hold_out, positions, union
+from peer.data.labels import encode, hold_out, positions, relabel, union
 from peer.data.records import Dataset, Samples, check_amount
 from protocol.config.sizes import ITEM_BYTES
 from protocol.errors import InputError
@@ -34,19 +34,11 @@ def with_common_classes(
 
 def with_classes(data: Dataset, classes: Sequence[str]) -> Dataset:
     """The same samples, labelled by their place in `classes`. Those of other classes go, with a warning."""
-    places = positions(data.classes, classes)
-    train, test = (Samples(split.inputs, places[split.labels]) for split in (data.train, data.test))
-    kept, warnings = train.labels >= 0, data.warnings
+    kept, warnings = positions(data.classes, classes)[data.train.labels] >= 0, data.warnings
     if left_out := [data.classes[label] for label in np.unique(data.train.labels[~kept])]:
         warnings += (("classes", f"{(~kept).sum():,} samples are left out, of {', '.join(left_out)}"),)
-    return replace(
-        data,
-        train=train.take(kept),
-        test=test.take(test.labels >= 0),
-        classes=tuple(classes),
-        warnings=warnings,
-        groups=None if data.groups is None else data.groups[kept],
-    )
+    groups = None if data.groups is None else data.groups[kept]
+    return replace(relabel(data, tuple(classes)), warnings=warnings, groups=groups)
 
 
 def strata(labels: np.ndarray, has_classes: bool, bins: int = 10) -> np.ndarray:
