@@ -136,6 +136,17 @@ class Checkpoints(Strict):
     every: int | None = Field(default=None, ge=0)  # None: by the model's size; 0: only on a stop
 
 
+class Privacy(Strict):
+    epsilon: float | None = Field(default=None, ge=0.01, le=100)  # of each member; None: no guarantee
+    delta: float = Field(default=1e-5, ge=1e-10, le=1e-2)
+    # The budget is spent in this order. Each share is of what is left by then, and the set takes the rest.
+    columns: float = Field(default=0.15, gt=0, lt=1)  # a table's summary
+    scores: float = Field(default=0.02, ge=0, lt=1)  # the last scores on the member's own test samples
+    counts: float = Field(default=0.02, gt=0, lt=1)  # the samples of each class
+    training: Share | None = None  # DP-SGD. None: all without sets, and nothing with them
+    clip: float = Field(default=1, gt=0)  # the length to which DP-SGD cuts each sample's gradient
+
+
 class Settings(Strict):
     method: str = "relay"
     task: str = "images"
@@ -154,6 +165,7 @@ class Settings(Strict):
     network: Network = Network()
     evaluation: Evaluation = Evaluation()
     checkpoints: Checkpoints = Checkpoints()
+    privacy: Privacy = Privacy()
 
     @model_validator(mode="after")
     def _settings_fit_together(self) -> Self:
