@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ Shape = tuple[int, ...]
 
 TORCHVISION_NAMES = {"resnet18": "resnet18", "shufflenetv2": "shufflenet_v2_x1_0"}
 MLP_WIDTH = 128
+RESNET_GROUPS = 4
 _HEAD_NAME = "_remnant_head"
 
 
@@ -60,6 +62,40 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
     return nn.Sequential(layers)
 
 
+class _Residual(nn.Module):
+    """Two convolutions, added to their input. Where it widens, it halves the sides."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self._added_channels = after - before
+        self.conv1 = nn.Conv2d(before, after, 3, stride=2 if after > before else 1, padding=1, bias=False)
+        self.norm1 = nn.GroupNorm(RESNET_GROUPS, after)
+        self.conv2 = nn.Conv2d(after, after, 3, padding=1, bias=False)
+        self.norm2 = nn.GroupNorm(RESNET_GROUPS, after)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        change = self.norm2(self.conv2(self.norm1(self.conv1(inputs)).relu_()))
+        if self._added_channels:
+            inputs = nn.functional.pad(inputs[:, :, ::2, ::2], (0, 0, 0, 0, 0, self._added_channels))
+        result: torch.Tensor = change.add_(inputs).relu_()
+        return result
+
+
+def resnet20(shape: Shape, classes: int) -> nn.Module:
+    """He et al.'s network for CIFAR-10. It normalizes by groups, since peers' batches are unlike."""
+    widths = [16] * 4 + [32] * 3 + [64] * 3
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        conv=nn.Conv2d(shape[0], 16, 3, padding=1, bias=False),
+        norm=nn.GroupNorm(RESNET_GROUPS, 16),
+        relu=nn.ReLU(),
+        blocks=nn.Sequential(*(_Residual(before, after) for before, after in pairwise(widths))),
+        pool=nn.AdaptiveAvgPool2d(1),
+        flatten=nn.Flatten(),
+        fc=nn.Linear(64, classes),
+    )
+    return nn.Sequential(layers)
+
+
 def linear(shape: Shape, outputs: int) -> nn.Module:
     return nn.Sequential(OrderedDict(flatten=nn.Flatten(), fc=nn.Linear(math.prod(shape), outputs)))
 
@@ -87,6 +123,7 @@ def _grey_to_colour(_layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torc
 MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "lenet": lenet,
     "cnn": cnn,
+    "resnet20": resnet20,
     "linear": linear,
     "mlp": mlp,
     **{name: partial(_from_torchvision, theirs) for name, theirs in TORCHVISION_NAMES.items()},
