@@ -6,6 +6,7 @@ from peer.data.records import Dataset, Samples
 from peer.learning.batches import Augmentation, Batch
 from peer.learning.models import head
 from peer.methods.method import Method, Peer, Received, Round
+from peer.privacy.budget import Budget
 from peer.tasks.task import Condensed, Task
 from protocol.config.sizes import SetFormat
 from protocol.config.strict import Strict as Settings
@@ -14,6 +15,7 @@ from protocol.errors import InputError
 __all__ = [
     "Augmentation",
     "Batch",
+    "Budget",
     "Condensed",
     "Dataset",
     "Field",

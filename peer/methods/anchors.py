@@ -46,3 +46,17 @@ class Anchors(Replay):
         anchored = torch.cat([features[: batch.real], features[batch.real :].detach()])
         weights = self._loss_weights
         return weights[0] * plain / len(batch.labels) + weights[1] * contrastive_loss(anchored, batch.labels)
+
+    def private_losses(self, real: Batch, replayed: Batch | None) -> Tensor:
+        """A real sample's partners are the synthetic ones alone."""
+        losses = self._loss_weights[0] * self.sample_losses(real)
+        if replayed:
+            unit = functional.normalize(self._features, dim=1)
+            with torch.no_grad():
+                self.model(replayed.inputs)
+            log_chance = (unit @ functional.normalize(self._features, dim=1).T / TEMPERATURE).log_softmax(1)
+            partners = real.labels[:, None] == replayed.labels
+            pull = -(log_chance * partners).sum(1) / partners.sum(1).clamp(min=1)
+            losses = losses + self._loss_weights[1] * pull
+        self._features = torch.empty(0)
+        return losses

@@ -20,6 +20,7 @@ from torch import Tensor
 from peer.data.records import Samples
 from peer.learning.batches import Batch
 from peer.learning.flat import FlatModel
+from peer.privacy.budget import Budget
 from peer.tasks.task import Condensed, Task
 from protocol.config.settings import Settings as RunSettings
 from protocol.config.sizes import SetFormat
@@ -101,6 +102,10 @@ class Method:
     def condense(self, shard: Samples, seed: int) -> Condensed:
         return self.task.condense(shard, seed, self.model.device)
 
+    def condense_privately(self, shard: Samples, counts: np.ndarray, budget: Budget, seed: int) -> Condensed:
+        """The set under `--epsilon`. All that it learns of the shard must come out of `budget`."""
+        return self.task.condense_privately(shard, counts, budget, seed, self.model.device)
+
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         return self.task.unpack(packed)
 
@@ -148,6 +153,10 @@ class Method:
 
     def sample_losses(self, batch: Batch) -> Tensor:
         return self.task.losses(self.model(batch.inputs), batch.labels)
+
+    def private_losses(self, real: Batch, replayed: Batch | None) -> Tensor:
+        """For DP-SGD: a loss for each real sample that depends on no other. It must keep nothing of them."""
+        return self.sample_losses(real)
 
     def adjust_gradient(self) -> None:
         """Apply `train.clip`, `train.weight_decay`, `train.prior` and `train.prox` to `model.gradient`."""
