@@ -14,6 +14,7 @@ from launcher.plan import request
 from launcher.plan.planning import plan
 from launcher.runs import children
 from launcher.runs.ports import reserve_ports
+from peer.net import control
 from peer.net.keys import make_keys
 from protocol.config.spec import Address
 from protocol.record.folder import RunFolder
@@ -40,7 +41,7 @@ class Mock:
         out.mkdir()
         self.run.spec.write_text(self.spec.to_json())
         make_keys(self.run, range(3))
-        self._inbox = self._open(zmq.PULL)
+        self._inbox = self._open(zmq.ROUTER)
         self._inbox.curve_server, self._inbox.curve_secretkey = True, self.keys(1)[1]
         self._inbox.rcvtimeo = 100_000
         self._inbox.bind(f"tcp://{self.spec.addresses[1]}")
@@ -55,12 +56,24 @@ class Mock:
 
     def dial(self, keys, server=None):
         """A connection to peer 0."""
-        push = self._open(zmq.PUSH)
+        push = self._open(zmq.DEALER)
         push.sndhwm, push.sndtimeo = 0, 1000
         push.curve_publickey, push.curve_secretkey = keys
         push.curve_serverkey = server or self.keys(0)[0]
         push.connect(f"tcp://{self.spec.addresses[0]}")
         return push
+
+    def call(self):
+        """As member 1, a connection on which peer 0 has heard the first words, and takes large messages."""
+        push = self.dial(self.keys(1))
+        push.send_multipart(control.encode(control.Hello(only_pulses=True)))
+        assert push.poll(100_000)
+        return push
+
+    def answer(self):
+        """Take the connection that peer 0 opens to member 1."""
+        identity, _ = self._inbox.recv_multipart()
+        self._inbox.send_multipart([identity, *control.encode(control.Taken())])
 
     def send(self, *messages):
         """As member 1. A list is sent as it is, frame by frame."""
@@ -68,7 +81,7 @@ class Mock:
             self.push.send_multipart(message if isinstance(message, list) else self.codec.encode(1, message))
 
     def hear(self, wanted):
-        while not wanted(message := self.codec.decode(0, self._inbox.recv_multipart())):
+        while not wanted(message := self.codec.decode(0, self._inbox.recv_multipart()[1:])):
             pass
         return message
 
@@ -89,8 +102,9 @@ def mocked(out, method, rounds):
     ports, context = reserve_ports(3), zmq.Context()
     mock = Mock(out, method, rounds, ports, context)
     try:
+        mock.answer()
         mock.hear(lambda _: True)
-        mock.push = mock.dial(mock.keys(1))
+        mock.push = mock.call()
         yield mock
     finally:
         if mock.host.poll() is None:

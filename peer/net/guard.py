@@ -21,9 +21,7 @@ LOOK_EVERY = 0.05  # seconds
 HANDSHAKE_BYTES = 4096  # more than either end of a CURVE handshake needs
 MAX_MEMBER_CONNECTIONS = 4  # two in use, and two that they have replaced
 
-_COUNTERS = struct.Struct("120xQQ")  # tcpi_bytes_acked and tcpi_bytes_received in Linux's `tcp_info`
-# A listener sends a greeting, WELCOME, and then a short ERROR or, only to a member, a longer READY.
-_SENT_TO_STRANGERS = 64 + 170 + 32
+_RECEIVED = struct.Struct("128xQ")  # tcpi_bytes_received in Linux's `tcp_info`
 _CURVE_FRAMING = 33  # bytes, before ZeroMQ's own 2 or 9
 
 
@@ -32,7 +30,7 @@ class Key(NamedTuple):
 
     descriptor: int  # ZeroMQ's, which may close it at any time
     port: int  # of the end that listens
-    dialled_member: int | None = None  # None if it was accepted
+    dialled: bool = False
 
 
 @dataclass(eq=False)
@@ -41,29 +39,25 @@ class _Connection:
     member: int | None = None  # known from its first message on
     delivered: int = 0  # bytes, as they were on the wire
 
-    @property
-    def dialled(self) -> bool:
-        return self.key.dialled_member is not None
-
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[socket.socket]:
         """Raises `OSError` if the descriptor has been closed, or has become something else."""
         tcp = socket.socket(fileno=self.key.descriptor)
         try:
-            address = tcp.getpeername() if self.dialled else tcp.getsockname()
+            address = tcp.getpeername() if self.key.dialled else tcp.getsockname()
             if address[1:2] != (self.key.port,):
                 raise ConnectionError
             yield tcp
         finally:
             tcp.detach()
 
-    def measure(self) -> tuple[int, bool]:
-        """The bytes that ZeroMQ holds of it, and whether it came from someone who proved a member's key."""
+    def held(self) -> int:
+        """The bytes that ZeroMQ holds of it."""
         with contextlib.suppress(OSError), self.borrowed() as tcp:
-            sent, received = _COUNTERS.unpack(tcp.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _COUNTERS.size))
+            (received,) = _RECEIVED.unpack(tcp.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _RECEIVED.size))
             (unread,) = struct.unpack("i", fcntl.ioctl(tcp, termios.FIONREAD, bytes(4)))
-            return max(0, received - unread - self.delivered), not self.dialled and sent > _SENT_TO_STRANGERS
-        return 0, False
+            return max(0, received - unread - self.delivered)
+        return 0
 
 
 class Guard:
@@ -79,28 +73,30 @@ class Guard:
     def opened(self, key: Key) -> None:
         self._connections[key] = _Connection(key)
 
+    def proved(self, key: Key, member: int) -> None:
+        """The far end of a dialled connection has shown that it is this member."""
+        self.delivered(key, member, 0)
+
     def closed(self, key: Key) -> None:
         self._connections.pop(key, None)
 
-    def admitted(self, member: int) -> None:
-        self._admitted.add(member)
-
-    def delivered(self, key: Key, member: int, size: int) -> None:
+    def delivered(self, key: Key, member: int | None, size: int) -> None:
         """A whole message has been read, which took `size` bytes on the wire."""
         if key not in self._connections:
             return
         connection = self._connections[key] = self._connections.pop(key)
         connection.delivered += size
-        if connection.member != member:
-            connection.member = member
+        before, connection.member = connection.member, member
+        if member is not None and member != before:
+            self._admitted.add(member)
             self._limit(member, MAX_MEMBER_CONNECTIONS, "too many connections")
 
-    def limit_silent(self) -> None:
+    def limit_strangers(self) -> None:
         """The oldest go, so that a flood does not lock a member out."""
         self._limit(None, self._most_silent, "too many connections that have sent no message")
 
     def _limit(self, member: int | None, most: int, reason: str) -> None:
-        alike = [each for each in self._connections.values() if each.member == member and not each.dialled]
+        alike = [each for key, each in self._connections.items() if each.member == member and not key.dialled]
         for connection in alike[:-most]:
             self._shut(connection, reason)
 
@@ -111,8 +107,8 @@ class Guard:
         self._next_look = time.monotonic() + LOOK_EVERY
         room = self._most_held * len(self._admitted)
         for connection in list(self._connections.values())[::-1]:
-            held, is_member = connection.measure()
-            if not is_member:
+            held = connection.held()
+            if connection.member is None:
                 if held > HANDSHAKE_BYTES:
                     self._shut(connection, "it sent more than a handshake")
             elif held > self._most_held:
@@ -122,12 +118,17 @@ class Guard:
             else:
                 room -= held
 
+    def cut(self, key: Key) -> str | None:
+        """ZeroMQ then finds the connection broken, and frees what it held. Returns the far end's address."""
+        if connection := self._connections.pop(key, None):
+            with contextlib.suppress(OSError), connection.borrowed() as tcp:
+                address: str = tcp.getpeername()[0]
+                tcp.shutdown(socket.SHUT_RDWR)
+                return address
+        return None
+
     def _shut(self, connection: _Connection, reason: str) -> None:
-        """ZeroMQ then finds the connection broken, and frees what it held."""
-        del self._connections[connection.key]
-        with contextlib.suppress(OSError), connection.borrowed() as tcp:
-            address = tcp.getpeername()[0]
-            tcp.shutdown(socket.SHUT_RDWR)
+        if address := self.cut(connection.key):
             if connection.member is None:
                 self._complaints.append(e.Refused(address=address, reason=reason))
             else:

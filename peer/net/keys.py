@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from peer.net.transport import keypair, public_key_of
+import zmq
+
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
 
@@ -17,9 +18,9 @@ def make_keys(run: RunFolder, nodes: Iterable[int]) -> None:
     """A secret key that exists is kept."""
     for node in nodes:
         if not run.secret_key(node).exists():
-            _write(run.secret_key(node), keypair()[1], 0o600)
+            _write(run.secret_key(node), zmq.curve_keypair()[1], 0o600)
         secret = _read(run.secret_key(node), f"member {node}'s secret key")
-        _write(run.public_key(node), public_key_of(secret), 0o644)
+        _write(run.public_key(node), zmq.curve_public(secret), 0o644)
 
 
 def _write(path: Path, key: bytes, mode: int) -> None:
@@ -52,7 +53,7 @@ def secret_key(run: RunFolder, node: int, public: bytes) -> bytes:
     secret = _read(path, f"member {node}'s secret key")
     if path.stat().st_mode & 0o077:
         raise InputError(f"{path} can be read by other users; run: chmod 600 {path}")
-    if public_key_of(secret) != public:
+    if zmq.curve_public(secret) != public:
         raise InputError(f"{path} does not belong to the public key {run.public_key(node)}")
     return secret
 

@@ -9,6 +9,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from peer.net.connections import Contact
 from peer.net.keys import public_keys, secret_key
 from peer.net.transport import Transport
 from peer.runtime.context import Context
@@ -105,7 +106,9 @@ class Loop:
             self._reports.put(self._reports.get())
         members = public_keys(context.run, spec.members)
         secret = secret_key(context.run, me, members[me])
-        self._transport = Transport(spec, me, secret, members, Encoding(spec, context.sizes), self._wake)
+        encoding = Encoding(spec, context.sizes)
+        self._transport = Transport(spec, me, secret, spec.addresses[me], encoding, self._wake)
+        self._transport.know({node: Contact(key, spec.addresses[node]) for node, key in members.items()})
         for event in self._inputs():
             for action in [event] if isinstance(event, e.Event) else node.handle(event, time.monotonic()):
                 if isinstance(action, a.Exit):

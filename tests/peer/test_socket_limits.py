@@ -11,8 +11,8 @@ import running
 import zmq
 from mock_peer import mocked, model
 
+from peer.net.connections import most_held
 from peer.net.guard import HANDSHAKE_BYTES, MAX_MEMBER_CONNECTIONS, Guard, Key
-from peer.net.listener import most_held
 from protocol.wire import messages as m
 
 MIB = 2**20
@@ -56,7 +56,7 @@ def wait_for_reason(mock, kind, reason):
 
 
 def test_a_message_without_end_is_cut_off(mock):
-    push = mock.dial(mock.keys(1))
+    push = mock.call()
     cut_off = push.get_monitor_socket(zmq.EVENT_DISCONNECTED)
     push.send_multipart(mock.codec.encode(1, m.Pulse()))
     push.send_multipart([zmq.Frame(bytes(mock.codec.max_frame))] * 8192, copy=False)  # 2 GiB
@@ -68,7 +68,7 @@ def test_a_message_without_end_is_cut_off(mock):
 
 def test_an_honest_connection_may_carry_any_amount_and_wait_for_a_frozen_peer(mock):
     before, large = len(mock.events("dropped")), [b"junk", bytes(mock.codec.max_frame)]
-    count = 8 * most_held(mock.codec) // mock.codec.max_frame
+    count = 8 * most_held(mock.codec.max_frame) // mock.codec.max_frame
     mock.process.suspend()
     mock.send(*[large] * count, *[mock.codec.encode(1, m.Pulse())] * 2000)
     time.sleep(0.2)
@@ -91,7 +91,7 @@ def test_of_many_connections_only_the_latest_stay(mock):
         strangers = [stack.enter_context(socket.create_connection(mock.address)) for _ in range(300)]
         running.wait_for(lambda: all(map(is_closed, strangers[:230])), seconds=20)  # ZeroMQ would take 30
         assert not is_closed(strangers[-1])
-        mock.push = mock.dial(mock.keys(1))  # a member still gets in
+        mock.push = mock.call()  # a member still gets in
 
 
 def test_whoever_listens_at_a_neighbours_port_cannot_send_a_large_frame(mock):
@@ -115,19 +115,18 @@ def test_whoever_listens_at_a_neighbours_port_cannot_send_a_large_frame(mock):
         (False, [6000] * 3, [False, False, True]),
     ],
 )
-def test_the_guard_bounds_dialled_connections_and_the_sum_of_a_members(dialled, sizes, open_after):
-    """On bare sockets: ZeroMQ itself will neither push backwards nor stop in the middle of a message."""
+def test_the_guard_bounds_handshakes_and_the_sum_of_a_members(dialled, sizes, open_after):
+    """On bare sockets: ZeroMQ itself will not stop in the middle of a message."""
     guard, far_ends = Guard(members=2, most_held=10_000), []
-    guard.admitted(1)
     with socket.create_server(("127.0.0.1", 0)) as server, contextlib.ExitStack() as stack:
         for size in sizes:
             ends = socket.create_connection(server.getsockname()), server.accept()[0]
             near, far = map(stack.enter_context, ends if dialled else ends[::-1])
-            near.sendall(bytes(300))  # as much as a member gets in its handshake
-            far.recv(300, socket.MSG_WAITALL)
             far.sendall(bytes(size))
             near.recv(size, socket.MSG_WAITALL)
-            guard.opened(Key(near.fileno(), server.getsockname()[1], 1 if dialled else None))
+            guard.opened(key := Key(near.fileno(), server.getsockname()[1], dialled))
+            if not dialled:
+                guard.proved(key, 1)
             far_ends.append(far)
         guard.look()
         assert len(guard.take_complaints()) == open_after.count(False)
