@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from peer import api
-from peer.api import Batch, Condensed, InputError, Method, Peer, Received, Samples, SetFormat
+from peer.api import Batch, Budget, Condensed, InputError, Method, Peer, Received, Samples, SetFormat
+from peer.tasks import private
 
 UNSEEN = -1e4  # the logit of a class that no member has
 
@@ -51,22 +52,41 @@ class Moments(Method):
         return SetFormat("float32", row, row, 2 * everyones)  # up to half is kept for members who join late
 
     def condense(self, shard: Samples, seed: int) -> Condensed:
-        width, classes = self.head.in_features, len(self.task.classes)
         if self.peer.among_strangers:
             shard = self._without_small_classes(shard)
         rows, labels = self._features(shard), torch.from_numpy(shard.labels)
         if self.peer.among_strangers:
             self._hide_rare_values(rows)
-        if not classes:
+        if not self.task.classes:
             rows = torch.cat([rows, labels.reshape(len(rows), self.task.schema.outputs)], dim=1)
             labels = torch.zeros(len(rows)).long()
         counts = torch.from_numpy(self.task.counts(shard.labels)).double()
         held = counts.nonzero().flatten()
         means, factor = _means_and_scatter(rows, labels, counts)
-        table = torch.cat([means[held], factor])
-        weights = torch.cat([counts[held], torch.zeros(len(table) - len(held))])
+        return self._as_set(held, counts[held], means[held], factor)
+
+    def condense_privately(self, shard: Samples, counts: np.ndarray, budget: Budget, seed: int) -> Condensed:
+        """The same table from noised sums. A sample's features depend on no other, as the model is frozen."""
+        features = Samples(self._features(shard).numpy(), shard.labels)
+        made = private.moments(features, counts, budget, self._feature_scale(), self.task.schema)
+        return self._as_set(made.classes, made.counts, made.means, made.scatter)
+
+    def _feature_scale(self) -> private.Scale | None:
+        """It is known where the head takes the task's own inputs."""
+        scale = self.task.input_scale()
+        if scale is None or not (self.run.model.features or self.run.model.name == "linear"):
+            return None
+        mean, std = (torch.ones(1, *self.task.schema.shape).double() * torch.tensor(part) for part in scale)
+        stored = torch.cat([mean, mean + std]).to(getattr(torch, self.task.schema.dtype))
+        centre, off = self.task.inputs(stored).flatten(1).numpy()
+        return private.Scale(centre, np.where(off == centre, 1, off - centre))
+
+    def _as_set(self, held: Tensor, counts: Tensor, means: Tensor, factor: Tensor) -> Condensed:
+        """Numbers as labels are the last columns of `means` and `factor`."""
+        width, table = self.head.in_features, torch.cat([means, factor])
+        weights = torch.cat([counts, torch.zeros(len(factor))])
         inputs = torch.cat([weights[:, None], table[:, :width]], dim=1).float().numpy()
-        if classes:  # the rows of the scatter belong to no class, and are filed under the last
+        if self.task.classes:  # the rows of the scatter belong to no class, and are filed under the last
             return Condensed(Samples(inputs, held[torch.arange(len(table)).clamp(max=len(held) - 1)].numpy()))
         label = self.task.schema.label
         return Condensed(

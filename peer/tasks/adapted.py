@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from peer.api import Augmentation, Samples, Task
+from peer.api import Augmentation, Budget, Samples, Task
 from peer.data.records import check_bytes
 from peer.learning import features, lora
 from peer.learning.encoders import NO_TOKEN
@@ -97,6 +97,15 @@ class Adapted(Frozen):
     def condense(self, shard: Samples, seed: int, device: str) -> Condensed:
         vectors = Samples(self.vectors_in(shard.inputs, self.width), shard.labels)
         return self._of_vectors().condense(vectors, seed, device)
+
+    def condense_privately(
+        self, shard: Samples, counts: np.ndarray, budget: Budget, seed: int, device: str
+    ) -> Condensed:
+        vectors = Samples(self.vectors_in(shard.inputs, self.width), shard.labels)
+        return self._of_vectors().condense_privately(vectors, counts, budget, seed, device)
+
+    def privacy_doubt(self, counts: np.ndarray, budget: Budget) -> str | None:
+        return self._of_vectors().privacy_doubt(counts, budget)
 
     def _of_vectors(self) -> Frozen:
         return Frozen(self.run, self.schema.model_copy(update={"dtype": "float32", "shape": (self.width,)}))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from peer.api import Dataset, Task
 from peer.data import arrays
+from peer.tasks.private import Scale
 
 
 class Arrays(Task):
@@ -25,6 +26,9 @@ class Arrays(Task):
         self, paths: Sequence[Path], warn: Callable[[str, str], object]
     ) -> tuple[list[str], np.ndarray]:
         return arrays.read_inputs(paths)
+
+    def input_scale(self) -> Scale | None:
+        return Scale(*(np.array(self.schema.preprocessing[key]) for key in ("mean", "std")))
 
     def inputs(self, stored: Tensor) -> Tensor:
         """Doubles are standardized as doubles, so that small changes of a large value survive."""

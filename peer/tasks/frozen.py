@@ -21,6 +21,7 @@ from peer.learning.encoders import WholeModel
 from peer.learning.normalization import doubts_about
 from peer.tasks.backbones import Backbone, HubBackbone, HubPictures, HubText, OwnPictures
 from peer.tasks.images import Images
+from peer.tasks.private import Scale
 from peer.tasks.text import Text
 from peer.tasks.tokens import Tokens, cut_warnings
 from protocol.config.names import is_hub_model
@@ -151,7 +152,10 @@ class Frozen(Task):
         return cut_warnings(cut, things, self.backbone.record.get("max_tokens", 0))
 
     def _record(self, read: Schema, sites: Sequence[Dataset], width: int) -> dict[str, Any]:
-        mean, std = features.scale_of([self.vectors_in(data.train.inputs, width) for data in sites])
+        seen = (
+            0 if self.run.privacy.epsilon else None
+        )  # every member gets the record, so it tells of no sample
+        mean, std = features.scale_of([self.vectors_in(data.train.inputs[:seen], width) for data in sites])
         return {
             "reader": read.model_dump(mode="json"),
             "encoder": self.backbone.record,
@@ -172,6 +176,9 @@ class Frozen(Task):
 
     def inputs(self, stored: Tensor) -> Tensor:
         return (stored - self.constant("mean", stored)) / self.constant("std", stored)
+
+    def input_scale(self) -> Scale | None:
+        return Scale(0, self.width**-0.5)  # the vectors are of unit length
 
     def evaluation_batch(self, device: str) -> int:
         return EVALUATION_BATCH

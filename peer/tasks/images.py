@@ -11,15 +11,18 @@ import torch
 from torch import Tensor, nn
 
 import condense
-from peer.api import Augmentation, Dataset, InputError, Samples, Task
+from condense.private import private_pictures
+from peer.api import Augmentation, Budget, Dataset, InputError, Samples, Task
 from peer.learning import models
 from peer.learning.normalization import doubts_about, normalization_for
+from peer.tasks import private
 from peer.tasks.jitter import Jitter
 from peer.tasks.task import EVALUATION_NUMBERS, Condensed
 from protocol.config.sizes import SetFormat
 from protocol.record import migration
 
 IMAGES_IN_BUDGET = 1500
+PRIVATE_VALUES_IN_BUDGET = 2**25  # private sets are all that peers train on, so they take more of them
 
 
 class Images(Task):
@@ -164,9 +167,10 @@ class Images(Task):
     def set_format(self) -> SetFormat:
         """A synthetic picture may travel at down to a quarter of each side."""
         channels, height, width = shape = self.schema.shape
-        return SetFormat(
-            "uint8", (channels, height // 4, width // 4), shape, IMAGES_IN_BUDGET * math.prod(shape)
-        )
+        budget = IMAGES_IN_BUDGET * math.prod(shape)
+        if self.run.privacy.epsilon:
+            budget = max(budget, min(PRIVATE_VALUES_IN_BUDGET, 8 * budget))
+        return SetFormat("uint8", (channels, height // 4, width // 4), shape, budget)
 
     def condense(self, shard: Samples, seed: int, device: str) -> Condensed:
         settings = self.run.synthetic
@@ -175,6 +179,18 @@ class Images(Task):
         recipe = replace(condense.RECIPES[settings.recipe], **changes, **iterations)  # type: ignore[arg-type]
         made = condense.condense(shard.inputs, shard.labels, recipe, seed=seed, device=device)
         return Condensed(Samples(made.packed, made.labels), made.withheld, made.nearest)
+
+    def condense_privately(
+        self, shard: Samples, counts: np.ndarray, budget: Budget, seed: int, device: str
+    ) -> Condensed:
+        steps, spent = self.run.synthetic.iterations, private.remainder(budget)
+        made = private_pictures(
+            shard.inputs, shard.labels, counts, spent, steps=steps, seed=seed, device=device
+        )
+        return Condensed(Samples(*made))
+
+    def privacy_doubt(self, counts: np.ndarray, budget: Budget) -> str | None:
+        return private.doubt(counts, private.PICTURE_WIDTH, budget, self.run.privacy)
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         _, height, width = self.schema.shape

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from peer.api import Dataset, Task
+from peer.tasks.private import Scale
 
 
 class Tables(Task):
@@ -28,6 +29,9 @@ class Tables(Task):
         if self.run.data.source and not (self.run.data.summaries or self.preprocessing):
             return super().blank()  # from an example table
         return tables.blank(self.run.data, self.preprocessing)
+
+    def input_scale(self) -> Scale | None:
+        return Scale(0, 1)
 
     def read_inputs(
         self, paths: Sequence[Path], warn: Callable[[str, str], object]

@@ -17,7 +17,8 @@ from peer.data.merging import with_common_classes
 from peer.data.records import Dataset, Samples
 from peer.learning import models
 from peer.learning.batches import Augmentation
-from peer.tasks import metrics
+from peer.privacy.budget import Budget
+from peer.tasks import metrics, private
 from protocol.config.settings import Settings as RunSettings
 from protocol.config.sizes import ArrayForm, Schema, SetFormat
 from protocol.config.strict import Strict
@@ -198,6 +199,22 @@ class Task:
             return Condensed(shard.take(np.arange(0)))  # a mean of token ids or the like would mean nothing
         made = condense.condense_vectors(shard.inputs, shard.labels, seed=seed)
         return Condensed(Samples(made.inputs, made.labels), made.withheld, made.nearest)
+
+    def condense_privately(
+        self, shard: Samples, counts: np.ndarray, budget: Budget, seed: int, device: str
+    ) -> Condensed:
+        """The set under `--epsilon`. It may know the released `counts`, and what `budget` releases."""
+        if not private.are_vectors(self.schema):
+            return Condensed(shard.take(np.arange(0)))
+        return Condensed(private.vector_set(shard, counts, budget, seed, self.input_scale(), self.schema))
+
+    def input_scale(self) -> private.Scale | None:
+        """For private sets: a public mean and deviation of the stored inputs. Without one, it is sought."""
+        return None
+
+    def privacy_doubt(self, counts: np.ndarray, budget: Budget) -> str | None:
+        """Whether a shard is too small for its budget. It tells of the true `counts`, so it must stay."""
+        return private.doubt(counts, math.prod(self.schema.shape), budget, self.run.privacy)
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         """The inputs of a set that has travelled, as stored inputs."""

@@ -1,0 +1,96 @@
+"""Each task's private set, and private `moments`, behind the gate's budget."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LinearRegression
+
+from peer.data.records import Samples
+from peer.learning.flat import FlatModel
+from peer.methods.method import Peer
+from peer.methods.moments import Moments
+from peer.privacy.budget import Budget
+from peer.tasks.registry import build_model, make_task
+from protocol.config.presets import PRESETS, overlay
+from protocol.config.settings import Settings
+from protocol.config.sizes import ArrayForm, Schema
+
+NOISE = 0.6  # of ε = 8
+PLAIN = np.random.default_rng(0).normal(size=(3000, 4))
+INPUTS = 1e6 + PLAIN * [1e-2, 1, 10, 1e3]
+SCALE = {"mean": [1e6] * 4, "std": [1e-2, 1, 10, 1e3]}
+CLASSES = Schema(shape=(4,), dtype="float64", classes=("a", "b"), preprocessing=SCALE)
+NUMBERS = Schema(
+    shape=(4,),
+    dtype="float64",
+    label=ArrayForm("float32", ()),
+    preprocessing=SCALE | {"label_mean": 500, "label_std": 40},
+)
+SHARDS = {
+    "classes": (CLASSES, Samples(INPUTS, (PLAIN[:, 0] > PLAIN[:, 3]).astype(np.int64))),
+    "numbers": (NUMBERS, Samples(INPUTS, (500 + 30 * (PLAIN[:, 0] - PLAIN[:, 3])).astype("f4"))),
+}
+
+
+def task_of(schema, name="arrays", epsilon=8, **settings):
+    return make_task(Settings.checked({"task": name, "privacy": {"epsilon": epsilon}, **settings}), schema)
+
+
+@pytest.mark.parametrize("labels", SHARDS)
+def test_a_set_of_arrays_is_in_the_stored_units_and_takes_what_is_left(labels):
+    schema, shard = SHARDS[labels]
+    task, budget = task_of(schema), Budget(NOISE)
+    budget.release("something else", torch.zeros(1), 1, 0.3)
+    made = task.condense_privately(shard, task.counts(shard.labels), budget, 0, "cpu").samples
+    assert budget.left < 0.02
+    assert (made.inputs.dtype, made.labels.dtype) == (shard.inputs.dtype, shard.labels.dtype)
+    assert made.inputs.std(0) == pytest.approx(SCALE["std"], rel=0.15)
+    fits = [
+        LinearRegression().fit(task.inputs(torch.tensor(some.inputs)), some.labels) for some in (made, shard)
+    ]
+    assert fits[0].coef_ == pytest.approx(fits[1].coef_, abs=0.15 * float(fits[1].coef_[0]))
+
+
+@pytest.mark.parametrize("labels", SHARDS)
+def test_private_moments_solve_nearly_the_exact_head(labels):
+    schema, shard = SHARDS[labels]
+    task = task_of(schema, **overlay(PRESETS["moments"], {"method": "moments", "model": {"name": "linear"}}))
+    method = Moments(Peer(0, task.run, task, FlatModel(task.run.model, build_model(task), "cpu"), 0, print))
+    heads = []
+    for made in (
+        method.condense(shard, 0),
+        method.condense_privately(shard, task.counts(shard.labels), Budget(NOISE), 0),
+    ):
+        assert method.set_format().allows(made.samples.inputs.shape[1:])
+        method.sets_changed({0: made.samples})
+        heads.append(method.model.weights.clone().numpy())
+    assert heads[1] == pytest.approx(heads[0], abs=0.15 * float(heads[0].max()))
+    assert not np.array_equal(*heads)
+    assert not len(method.condense_privately(shard, 0 * task.counts(shard.labels), Budget(NOISE), 0).samples)
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 200, 64)])
+def test_private_pictures_fit_the_format_of_sets(shape):
+    task = task_of(Schema(shape=shape, classes=("a", "b", "c")), "images", synthetic={"iterations": 1})
+    shard = Samples(np.random.default_rng(0).integers(256, size=(30, *shape), dtype="u1"), np.arange(30) % 2)
+    made = task.condense_privately(shard, np.array([0, 15, 11]), Budget(NOISE), 0, "cpu").samples
+    assert task.set_format().allows(made.inputs.shape[1:]) and made.inputs.dtype == np.uint8
+    assert set(made.labels) == {1, 2}  # as the counts say, whatever the shard holds
+
+
+def test_token_ids_get_no_set_and_cost_nothing():
+    task, budget = task_of(Schema(shape=(4,), dtype="int64", classes=("a", "b"))), Budget(NOISE)
+    shard = Samples(np.ones((90, 4), np.int64), np.arange(90) % 2)
+    assert not len(task.condense_privately(shard, np.array([45, 45]), budget, 0, "cpu").samples)
+    assert budget.left == 1
+
+
+def test_a_site_that_is_too_small_is_told_what_would_help():
+    task, budget = task_of(CLASSES, epsilon=1), Budget.of(1)
+    assert task.privacy_doubt(np.array([200, 3]), budget) is None
+    assert task.privacy_doubt(np.array([0, 0]), budget) is None
+    told = task.privacy_doubt(np.array([30, 25]), budget)
+    assert "about 75 samples of a class, and 55 of its 55" in told and told.endswith("agree on --epsilon 4")
+    assert task_of(CLASSES, epsilon=4).privacy_doubt(np.array([30, 25]), Budget.of(4)) is None
+    assert "--epsilon" not in task.privacy_doubt(np.array([2, 1]), budget)
+    assert budget.left == 1
