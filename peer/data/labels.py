@@ -1,5 +1,6 @@
 """Labels and class names: reading them, choosing among them, and holding out a test split."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -186,18 +187,32 @@ def relabel(data: Dataset, classes: tuple[str, ...], *, exact: bool = False) -> 
     )
 
 
-def hold_out(data: Dataset) -> Dataset:
-    """Make a test split if there is none: the same fifth of each class, whatever the seed of the run."""
-    if len(data.test):
-        return data
-    held = np.zeros(len(data.train), bool)
-    are_classes = data.train.labels.dtype.kind in "iu" and data.train.labels.ndim == 1  # named yet or not
-    labels = data.train.labels if are_classes else np.zeros(len(held), int)
+def held_by_content(samples: Iterable[Any]) -> np.ndarray:
+    """About a fifth of some buffers. Adding one changes no other's side, as a privacy budget needs."""
+    digests = b"".join(hashlib.blake2b(sample, digest_size=2).digest() for sample in samples)
+    return np.frombuffer(digests, "<u2") < TEST_SHARE * 2**16
+
+
+def _held_by_class(labels: np.ndarray) -> np.ndarray:
+    held = np.zeros(len(labels), bool)
+    if labels.dtype.kind not in "iu" or labels.ndim != 1:  # classes, named yet or not
+        labels = np.zeros(len(held), int)
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)
         if len(members) > 1:
             # RandomState's stream is frozen, so the split also outlasts NumPy's upgrades.
             shuffled = np.random.RandomState(0).permutation(members)
             held[shuffled[: max(1, round(TEST_SHARE * len(members)))]] = True
+    return held
+
+
+def hold_out(data: Dataset, rule: str = "classes") -> Dataset:
+    """Make a test split if there is none, by a rule of `data.holdout`, and whatever the seed of the run."""
+    if len(data.test):
+        return data
+    if rule == "content":
+        held = held_by_content(sample.tobytes() for sample in data.train.inputs)
+    else:
+        held = _held_by_class(data.train.labels)
     groups = None if data.groups is None else data.groups[~held]
     return replace(data, train=data.train.take(~held), test=data.train.take(held), groups=groups)

@@ -13,7 +13,10 @@ from protocol.errors import InputError
 
 
 def with_common_classes(
-    loaded: Sequence[Dataset], chosen: Sequence[str] = (), last_is_test: bool = False
+    loaded: Sequence[Dataset],
+    chosen: Sequence[str] = (),
+    last_is_test: bool = False,
+    holdout: str = "classes",
 ) -> list[Dataset]:
     """Each data set with a test split, and with the `chosen` classes, or else those that any of them has."""
     found = [_checked(data) for data in loaded]
@@ -29,7 +32,7 @@ def with_common_classes(
     if last_is_test:
         exam = found.pop()
         return [replace(data, test=exam.test if len(exam.test) else exam.train) for data in found]
-    return list(map(hold_out, found))
+    return [hold_out(data, holdout) for data in found]
 
 
 def with_classes(data: Dataset, classes: Sequence[str]) -> Dataset:

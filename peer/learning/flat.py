@@ -51,6 +51,7 @@ class FlatModel:
         self.statistics = self.values[len(self.weights) :]
         self.gradient = torch.zeros_like(self.weights)
         self.gradients = self._views(self.gradient, self.parameters)
+        self.released: Tensor | None = None  # DP-SGD's noised gradient of this step, which `backward` adds
         self._buffers = [
             (layer, name, buffer, buffer.data)
             for layer in self._trained.modules()
@@ -89,6 +90,8 @@ class FlatModel:
             found = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
             torch._foreach_copy_(self.gradients, found)
             self._take_back_buffers()
+        if self.released is not None:
+            self.gradient.add_(self.released)
 
     def _take_back_buffers(self) -> None:
         """A layer that assigns a new tensor to its buffer would take it out of `values`."""

@@ -69,6 +69,7 @@ def load_each(
     test: str | None = None,
     whole: bool = True,
     skip_other_classes: bool = False,
+    holdout: str = "classes",
 ) -> list[Dataset]:
     """One data set for each peer, all with the same classes and preprocessing. Any split may be empty.
 
@@ -97,7 +98,7 @@ def load_each(
             raise InputError(f"{test} has no test sample of the classes {', '.join(names)}")
         kept = [warned(replace(data, test=common), scoring.warnings) for data in kept]
     else:
-        kept = list(map(hold_out, kept))
+        kept = [hold_out(data, holdout) for data in kept]
     if whole:
         shared += coverage_warnings(names, [data.train for data in kept], [data.test for data in kept])
         if absent := [name for name, at in zip(names, positions(names, held), strict=True) if at < 0]:
