@@ -3,6 +3,7 @@
 The tests and the 10,000-peer study share it. Training moves a peer's number towards its own target.
 """
 
+import hashlib
 import heapq
 import itertools
 import json
@@ -16,6 +17,9 @@ from typing import Any
 
 from protocol.config.sizes import MODEL, ArrayForm, SetFormat, Sizes
 from protocol.config.spec import RunSpec
+from protocol.directory.credentials import Credentials
+from protocol.directory.directory import Directory
+from protocol.directory.identity import Identity
 from protocol.node import actions as a
 from protocol.node.machine import Node
 from protocol.record import events as e
@@ -35,6 +39,11 @@ SIZES = sizes_of((1, 8, 8), "ab", values=1)
 
 def train(value: float, node: int, round: int) -> float:
     return value + 0.1 * (node + (round % 3) - value)
+
+
+def identity_of(name: object) -> Identity:
+    """Not secret, so that a simulation can be repeated."""
+    return Identity(hashlib.sha256(str(name).encode()).digest())
 
 
 @dataclass
@@ -64,10 +73,19 @@ class FakeNetwork:
         self.logs: dict[int, list[dict[str, Any]]] = defaultdict(list)
         self.checkpoints: dict[int, tuple[float, str]] = {}
         self.sets: dict[int, dict[int, tuple[SyntheticSet, int]]] = defaultdict(dict)
+        self.pending_sets: dict[int, list[tuple[SyntheticSet, int]]] = defaultdict(list)
+        self.in_use: dict[int, dict[int, SyntheticSet]] = defaultdict(dict)
         self.used: dict[int, dict[int, int]] = defaultdict(dict)  # origin: rounds trained without it
+        self.new_data: dict[int, SyntheticSet] = {}  # what a peer condenses at its next start
         self.apart: set[int] = set()  # no message or connection passes between these and the others
         self.slowness: dict[int, float] = {}
         self.on_send: Callable[[int, Message], None] = lambda sender, message: None
+        self.on_train: Callable[[int, a.TrainSteps], SyntheticSet | None] = lambda me, job: (
+            None
+        )  # a new edition
+        self.identities = {me: identity_of(me) for me in range(spec.members)}
+        self.founder_keys = {me: identity.key for me, identity in self.identities.items()}
+        self._directory = Directory(spec, self.founder_keys)
         self._random = random.Random(seed)
         self._delay = delay
         self._images = images
@@ -100,7 +118,7 @@ class FakeNetwork:
 
     def start(self, me: int, rejoining: bool = False) -> None:
         value, state = self.checkpoints.get(me, (0.0, "null"))
-        stored = list(self.sets[me].values())
+        stored = [*self.sets[me].values(), *self.pending_sets[me]]
         crashed_at = self._crashed_at.get(me, -1)
         node = Node(
             self.spec,
@@ -110,18 +128,30 @@ class FakeNetwork:
             sets=stored,
             rejoining=rejoining,
             crashed_at=crashed_at,
+            credentials=self._credentials(me),
         )
         process = self.processes[me] = Process(node, value)
         self.endings.pop(me, None)
-        rest = (0,) * (len(self._sizes.classes) - 2)
-        counts, per_class = (me, 1, *rest), (self._images, 0, *rest)
-        own = SyntheticSet(me, self.spec.set_due(me), counts, per_class, self._sizes.shape, self._pixels)
+        self.in_use[me] = {}
+        own = self.new_data.pop(me, None) or (
+            self.sets[me][me][0] if me in self.sets[me] else self.set_of(me)
+        )
         ready = a.Ready(samples=0 if me == self.spec.hub else 1 + me, steps=2, own=own)
         classes = list(self._sizes.classes)
         self._log(me, e.Start(round=node.round, resumed=not rejoining, launched=self.now))
-        self._log(me, e.Ready(samples=ready.samples, class_counts=list(counts), classes=classes, shape=[]))
+        self._log(
+            me, e.Ready(samples=ready.samples, class_counts=list(own.counts), classes=classes, shape=[])
+        )
         self._tick(me, process)
         self.at(self.now + self._wait(), partial(self.tell, me, ready, process))
+
+    def set_of(self, me: int, count: int = 1) -> SyntheticSet:
+        rest = (0,) * (len(self._sizes.classes) - 2)
+        counts, per_class = (me, count, *rest), (self._images, 0, *rest)
+        return SyntheticSet(me, self.spec.set_due(me), counts, per_class, self._sizes.shape, self._pixels)
+
+    def _credentials(self, me: int) -> Credentials:
+        return Credentials(self.identities[me], self._directory)
 
     def kill(self, me: int, restart_after: float | None = None) -> bool:
         """Whether there was a process to kill."""
@@ -187,8 +217,8 @@ class FakeNetwork:
                     )
             case e.Event():
                 self._log(me, action)
-            case a.StoreSet(kept, hops):
-                self.sets[me][kept.origin] = (kept, hops)
+            case a.StoreSet() | a.DeleteSet() | a.StoreEntries() | a.Answer():
+                self._store(me, action)
             case a.Exit():
                 self._log(me, e.End(state=action.state, round=action.round, reason=action.reason))
                 self._end(me, action)
@@ -200,18 +230,33 @@ class FakeNetwork:
             case _:
                 self._work(me, process, action)
 
+    def _store(self, me: int, action: a.Storing | a.Answer) -> None:
+        pending = self.pending_sets[me]
+        match action:
+            case a.StoreSet(kept, hops, pending=True):
+                pending.append((kept, hops))
+            case a.StoreSet(kept, hops):
+                self.sets[me][kept.origin] = (kept, hops)
+                pending[:] = [p for p in pending if p[0].origin != kept.origin or p[0].edition > kept.edition]
+            case a.DeleteSet(origin):
+                del self.sets[me][origin]
+                pending[:] = [each for each in pending if each[0].origin != origin]
+
     def _work(self, me: int, process: Process, job: a.Job) -> None:
         result: a.Input | None = None
         match job:
             case a.TrainSteps():
                 process.value = train(process.value, me, job.round) if job.steps else process.value
                 process.trained += 1
-                result = a.Trained(0.0, process.value if job.share else None)
+                result = a.Trained(0.0, process.value if job.share else None, own=self.on_train(me, job))
             case a.Merge(replace=True):
                 process.value = sum(part.weight * part.payload for part in job.parts)
             case a.Merge():
                 process.value += sum(part.weight * (part.payload - process.value) for part in job.parts)
+            case a.DropSet():
+                del self.in_use[me][job.origin]
             case a.AddSets():
+                self.in_use[me] |= {held.origin: held for held in job.sets}
                 self.used[me] = {held.origin: process.trained for held in job.sets if held.size} | self.used[
                     me
                 ]
@@ -239,7 +284,7 @@ class FakeNetwork:
         ended = self.processes[me]
         ended.running = False
         self.endings[me] = ending
-        for other in {*ended.dials, *self.spec.neighbours[me]}:
+        for other in {*ended.dials, *self.spec.planned_neighbours(me)}:
             if other in self.processes:
                 self.at(
                     self.now + self._wait(), partial(self._hang_up, other, self.processes[other], me, ended)

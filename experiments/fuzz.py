@@ -51,7 +51,9 @@ def examples(round: int, origin: int) -> list[m.Message]:
         m.Churned(round, "paused", facts=facts, links=(2,)),
         m.Ack("model"),
         m.Catalog(12, (m.Offer(origin, 0, held.size, held.size, False),)),
-        m.Want(((0, 16), (origin, held.size))),
+        m.Want(((0, 0, 16), (origin, 0, held.size))),
+        m.Relink("detour", round),
+        m.Relink("lasting"),
         held,
     ]
 

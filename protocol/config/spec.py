@@ -13,7 +13,9 @@ from protocol.config.settings import Settings
 from protocol.config.strict import Strict
 from protocol.errors import InputError
 
-FORMAT = 2  # of the run folder, and of everything stored in it
+FORMAT = 3  # of the run folder, and of everything stored in it
+MAX_MEMBERS = 1000  # of an open run, at one time
+MAX_MEMBERS_EVER = 4096
 
 
 def ip_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -50,6 +52,9 @@ class RunSpec(Settings):
     churn: Schedule = Schedule()
     addresses: tuple[Address, ...] = ()  # one a member, the aggregator last
     warnings: tuple[tuple[str, str], ...] = ()  # the kind and text of each that planning gave
+    open: bool = False  # members may be invited, leave by command and be removed
+    dial_out: tuple[int, ...] = ()  # the founders that nobody can dial
+    quorum: int = Field(default=0, ge=0, le=MAX_MEMBERS)  # round 0 begins when so many members are there
 
     def to_json(self) -> str:
         """One key a line, with long lists kept on theirs."""
@@ -69,6 +74,24 @@ class RunSpec(Settings):
             raise ValueError(fault)
         return self
 
+    @model_validator(mode="after")
+    def _can_be_open(self) -> Self:
+        if not self.open and (self.dial_out or self.quorum > self.members):
+            raise ValueError("only an open run has members that dial out, or a quorum above its founders")
+        if self.open and self.members > MAX_MEMBERS:
+            raise ValueError(f"an open run has at most {MAX_MEMBERS:,} members, not {self.members:,}")
+        if not all(0 <= node < self.members for node in self.dial_out):
+            raise ValueError(f"dial_out names others than the {self.members} members")
+        for a, b in self.edges if self.dial_out else ():
+            if not self.can_link(a, b):
+                raise ValueError(f"{self.name(a)} and {self.name(b)} only dial out, so they cannot be linked")
+        return self
+
+    @cached_property
+    def lasting_id(self) -> str:
+        """The id without the digest of the run's terms, which changes when the run is given more rounds."""
+        return self.id.partition(".")[0]
+
     @cached_property
     def hub(self) -> int | None:
         """The aggregator's id. It is a member, but not one of the `nodes`."""
@@ -86,13 +109,27 @@ class RunSpec(Settings):
             found[b].add(a)
         return tuple(map(frozenset, found))
 
+    def planned_neighbours(self, node: int) -> frozenset[int]:
+        """An invited member has none."""
+        return frozenset() if self.is_invited(node) else self.neighbours[node]
+
+    def can_link(self, a: int, b: int) -> bool:
+        """A link needs one end that can be dialled."""
+        return a not in self.dial_out or b not in self.dial_out
+
+    def is_invited(self, node: int) -> bool:
+        return node >= self.members
+
+    def is_late(self, node: int) -> bool:
+        return self.is_invited(node) or self.first_round(node) > 0
+
     @cached_property
     def joins(self) -> dict[int, int]:
         return self.churn.joins()
 
     def hops_to_furthest(self, node: int) -> int:
         hops, seen, rim = 0, {node}, {node}
-        while rim := {other for near in rim for other in self.neighbours[near]} - seen:
+        while rim := {other for near in rim for other in self.planned_neighbours(near)} - seen:
             hops += 1
             seen |= rim
         return hops
@@ -106,6 +143,15 @@ class RunSpec(Settings):
         if not self.first_round(node):
             return 0
         return self.joins[node] + (0 if self.trades_statistics else self.synthetic.hops)
+
+    def edition_due(self, round: int) -> int:
+        """The same for a new edition that is made in `round`."""
+        return round + 1 + (0 if self.trades_statistics else self.synthetic.hops)
+
+    @cached_property
+    def longest_short_pause(self) -> int | None:
+        """After so many rounds of a pause, a member counts as gone. Up to format 2 it never did."""
+        return self.exchange.catch_up if self.version > 2 else None
 
     @cached_property
     def spans_machines(self) -> bool:
@@ -125,4 +171,4 @@ class RunSpec(Settings):
     def name(self, node: int) -> str:
         if node == self.hub:
             return "aggregator"
-        return self.names[node] if self.names else str(node)
+        return self.names[node] if self.names and not self.is_invited(node) else str(node)

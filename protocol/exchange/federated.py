@@ -5,7 +5,7 @@ import random
 from protocol.exchange import mixing
 from protocol.exchange.rounds import Rounds
 from protocol.node.actions import Merge, TrainSteps
-from protocol.wire.messages import Churned, Model
+from protocol.wire.messages import Model
 
 
 class Client(Rounds):
@@ -18,7 +18,7 @@ class Client(Rounds):
         if turn.idle or count == spec.nodes or self.me in sample(range(spec.nodes), count):
             super()._begin()
         else:
-            self._share(Churned(turn.round, "not sampled", turn.away_next, turn.facts))
+            self._share(turn.churned("not sampled"))
 
     def _weigh(self, models: dict[int, Model]) -> Merge | None:
         return self._take_over(models)

@@ -63,12 +63,12 @@ class Gossip(Strategy):
         turn = self.turn
         self.through = turn.round
         for peer in self.links.awaited(turn.round):
-            self.links.send(peer, Churned(turn.round, turn.idle or "no data", turn.away_next, turn.facts))
+            self.links.send(peer, turn.churned(turn.idle or "no data"))
 
     def receive(self, peer: int, message: Model | Churned, fault: str | None, round: int) -> None:
         link = self.links[peer]
         link.round = max(link.round, message.round)
-        self.membership.learn(message.facts)
+        self.learn(peer, message.facts, max(round, message.round))
         if isinstance(message, Churned):
             link.passed(message.round, message.away)
             return
@@ -101,7 +101,7 @@ class Gossip(Strategy):
         if result.loss is not None:
             self._losses.append(result.loss)
         targets = self._targets()
-        model = Model(self.turn.round, age=self._age, facts=self.membership.facts, payload=result.payload)
+        model = Model(self.turn.round, age=self._age, facts=self.membership.carried, payload=result.payload)
         if self._heirs and not self._steps_left and result.payload is not None:
             for peer in filter(self.links.__contains__, self._heirs):
                 self.links.send(peer, model)
@@ -126,7 +126,8 @@ class Gossip(Strategy):
             self._age = min(self._age + steps, MAX_COUNT)
             self._busy = True
             share = bool(self._heirs or self._targets())
-            self.out.append(TrainSteps(turn.round, steps, share, gone=self.membership.gone))
+            last = turn.last and steps > 0 and not self._steps_left
+            self.out.append(TrainSteps(turn.round, steps, share, gone=self.membership.gone, last=last))
             return None
         if not self._trains and not self.all_passed():
             return None

@@ -27,7 +27,7 @@ def choose(spec: RunSpec, me: int, round: int, linked: Collection[int], gone: Co
         send_to, take_from = {(me + hop) % spec.nodes}, {(me - hop) % spec.nodes}
     else:
         send_to = take_from = _random_partners(spec, me, round, spec.exchange.most_partners, gone)
-    repaired = everyone - spec.neighbours[me]
+    repaired = everyone - spec.planned_neighbours(me)
     return Partners(everyone & send_to | repaired, everyone & take_from | repaired)
 
 

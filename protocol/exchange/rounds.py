@@ -8,10 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from protocol.exchange import mixing, partners
+from protocol.exchange.detours import Detours
 from protocol.exchange.strategy import Strategy, Turn
 from protocol.node.actions import Contribution, Merge, Trained, TrainSteps
+from protocol.node.links import NEVER
 from protocol.record import events as e
-from protocol.wire.messages import Churned, Model, Payload
+from protocol.wire.messages import Churned, Model, NoModel, Payload
 
 
 class Rounds(Strategy):
@@ -24,14 +26,17 @@ class Rounds(Strategy):
         self._partners = partners.Partners(frozenset(), frozenset())
         self._catching_up: set[int] = set()  # those that may take over this peer's model in this round
         self._were_catching_up: set[int] = set()  # in the last round
+        self._detours = Detours(self.spec, self.me, self.links, self.membership, self.out)
+        self._chain: dict[int, list[int]] = {}  # the detours around this peer
         self._degree = 0
         self._loss: float | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"catching_up": sorted(self._were_catching_up)}
+        return {"catching_up": sorted(self._were_catching_up), "staying": self._detours.staying}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._were_catching_up = set(state.get("catching_up", ()))
+        self._detours.staying = state.get("staying", [])
 
     def open(self, turn: Turn) -> None:
         self.turn = turn
@@ -41,6 +46,7 @@ class Rounds(Strategy):
         self._mixable = tuple(peer for peer, link in awaited.items() if link.mixes_from <= turn.round)
         self._partners = partners.choose(self.spec, self.me, turn.round, self._mixable, turn.gone)
         self._catching_up = {peer for peer in self._mixable if self._may_catch_up(peer)}
+        self._chain = self._detours.around_me(self._mixable) if turn.away_next else {}
         steady = self.spec.exchange.mixing in mixing.STEADY
         self._degree = sum(
             steady or turn.round not in awaited[peer].away for peer in self._partners.take_from
@@ -59,22 +65,21 @@ class Rounds(Strategy):
             self.out.append(TrainSteps(turn.round, 0, True, self._mixable, turn.gone, with_model=True))
             return
         if turn.idle:
-            self._share(Churned(turn.round, turn.idle, turn.away_next, turn.facts))
+            self._share(turn.churned(turn.idle))
             return
         share, with_model = bool(self.links), bool(self._catching_up)
         self.out.append(
-            TrainSteps(turn.round, self.worker.steps, share, self._mixable, turn.gone, with_model)
+            TrainSteps(turn.round, self.worker.steps, share, self._mixable, turn.gone, with_model, turn.last)
         )
 
     def trained(self, result: Trained) -> None:
         turn = self.turn
         self._loss = None if turn.idle else result.loss
         if result.payload is None:
-            self._share(Churned(turn.round, "new link", turn.away_next, turn.facts))
+            self._share(turn.churned("new link"))
             return
-        degree, samples = self._degree, self.worker.samples
-        model = Model(turn.round, turn.away_next, degree, samples, facts=turn.facts, payload=result.payload)
-        self._share(model, result.with_model)
+        model = Model(turn.round, turn.away_next, self._degree, self.worker.samples, facts=turn.facts)
+        self._share(replace(model, payload=result.payload, last=turn.last), result.with_model)
 
     def _share(self, message: Model | Churned, with_model: Payload = None) -> None:
         round = self.through = message.round
@@ -89,16 +94,17 @@ class Rounds(Strategy):
         """The round's message as one neighbour gets it."""
         link = self.links[peer]
         if isinstance(message, Churned):
-            return message
+            is_current = message.round == self.turn.round and peer in self._chain
+            return replace(message, links=tuple(self._chain[peer])) if is_current else message
         if self.turn.idle and self.turn.round == message.round and peer not in self.joining():
-            return Churned(message.round, self.turn.idle, message.away, message.facts)
+            return _in_place_of(message, self.turn.idle)
         if link.mixes_from > message.round:
-            return Churned(message.round, "new link", message.away, message.facts)
+            return _in_place_of(message, "not chosen" if link.mixes_from == NEVER else "new link")
         if peer in self._catching_up and with_model is not None:
             return replace(message, streak=link.streak, payload=with_model)
         # A neighbour that was lost when the round opened gets the model too, should it come back in time.
         if peer in self._mixable and peer not in self._partners.send_to | self._catching_up:
-            return Churned(message.round, "not chosen", message.away, message.facts)
+            return _in_place_of(message, "not chosen")
         return replace(message, streak=link.streak)
 
     def _send(self, peer: int, round: int) -> None:
@@ -140,7 +146,7 @@ class Rounds(Strategy):
             if isinstance(message, str):
                 skipped[peer] = message
                 continue
-            self.membership.learn(message.facts)
+            self.learn(peer, message.facts, round)
             if isinstance(message, Churned):
                 skipped[peer] = message.reason
             elif peer not in self.links or self.links[peer].mixes_from > round:
@@ -165,6 +171,7 @@ class Rounds(Strategy):
                 skipped={str(peer): why for peer, why in sorted(skipped.items()) if why != "not chosen"},
             )
         )
+        self._detours.follow(round, inbox)
         return bool(merged)
 
     def _takes_from(self, peer: int) -> bool:
@@ -211,3 +218,7 @@ class Rounds(Strategy):
 
     def stop_proposals(self, round: int, not_begun: int) -> list[tuple[int, int]]:
         return [link.stop for link in self.links.awaited(round).values()]
+
+
+def _in_place_of(model: Model, reason: NoModel) -> Churned:
+    return Churned(model.round, reason, model.away, model.facts, last=model.last)

@@ -9,7 +9,8 @@ from protocol.config.spec import RunSpec
 from protocol.node.actions import Outbox, Ready, Trained
 from protocol.node.links import Links
 from protocol.node.membership import Membership
-from protocol.wire.messages import Churned, Fact, Idle, Model
+from protocol.record import events as e
+from protocol.wire.messages import Churned, Fact, Idle, Model, NoModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,10 @@ class Turn:
     facts: tuple[Fact, ...]
     gone: frozenset[int]
     hands_over: bool = False  # it leaves after this round, and those who now join need its model
+    last: bool = False  # it will train in no later round
+
+    def churned(self, reason: NoModel) -> Churned:
+        return Churned(self.round, reason, self.away_next, self.facts, last=self.last)
 
 
 class Strategy(ABC):
@@ -91,6 +96,10 @@ class Strategy(ABC):
 
     def acknowledged(self, peer: int) -> None:  # noqa: B027 - only gossip sends what is acknowledged
         """`peer` has received the last model sent to it, or never will."""
+
+    def learn(self, peer: int, facts: tuple[Fact, ...], round: int) -> None:
+        if fault := self.membership.learn(facts, round, peer):
+            self.out.append(e.Dropped(round=round, sender=peer, reason=fault))
 
     def joining(self) -> list[int]:
         """The neighbours that join after this round."""

@@ -49,6 +49,7 @@ class Trained:
     loss: float | None
     payload: Payload = field(repr=False)
     with_model: Payload = field(default=None, repr=False)  # if asked for: the same, with the whole model
+    own: SyntheticSet | None = None  # a new edition of the peer's set
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +65,50 @@ class Failed:
 
 @dataclass(frozen=True, slots=True)
 class StopAsked:
-    pass
+    """Stop the whole run."""
 
 
-Input = Tick | Received | Connected | Disconnected | Ready | Trained | Concluded | Failed | StopAsked
+@dataclass(frozen=True, slots=True)
+class SuspendAsked:
+    """Take out this peer alone. It may come back."""
+
+
+@dataclass(frozen=True, slots=True)
+class LeaveAsked:
+    forget: bool = False  # every member is to drop its sets
+
+
+@dataclass(frozen=True, slots=True)
+class RemoveAsked:
+    member: int
+    forget: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Knocked:
+    """Somebody whose key is not known as a member's asks to be let in."""
+
+    token: Any  # it comes back in the `Answer`
+    request: bytes
+    curve_key: bytes  # of its connection
+    unix_time: float
+
+
+@dataclass(frozen=True, slots=True)
+class KeyFound:
+    """The Ed25519 key of a planned member, which was missing at the start."""
+
+    member: int
+    key: bytes
+
+
+NetworkInput = Tick | Received | Connected | Disconnected
+DirectoryInput = RemoveAsked | Knocked | KeyFound
+Input = (
+    NetworkInput
+    | DirectoryInput
+    | (Ready | Trained | Concluded | Failed | StopAsked | SuspendAsked | LeaveAsked)
+)
 
 # Actions for the worker, which does them in order.
 
@@ -80,6 +121,7 @@ class TrainSteps:
     neighbours: tuple[int, ...] = ()  # those that it may mix with, paused ones too
     gone: frozenset[int] = frozenset()  # the members known to be gone
     with_model: bool = False  # a neighbour is catching up, and needs the whole model
+    last: bool = False  # the peer leaves after these steps, and may give a parting set
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +146,16 @@ class Merge:
 
 @dataclass(frozen=True, slots=True)
 class AddSets:
-    """Train on these synthetic sets from now on."""
+    """Train on these synthetic sets from now on, each in place of any earlier one of its origin."""
 
     sets: tuple[SyntheticSet, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DropSet:
+    """Train no more on that member's set, and forget its counts."""
+
+    origin: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +182,7 @@ class Conclude:
     round: int
 
 
-Job = TrainSteps | Merge | AddSets | ForgetLink | Evaluate | Checkpoint | Conclude
+Job = TrainSteps | Merge | AddSets | DropSet | ForgetLink | Evaluate | Checkpoint | Conclude
 
 # Actions for the loop.
 
@@ -162,6 +211,30 @@ class StoreSet:
 
     set: SyntheticSet
     hops: int
+    pending: bool = False  # it is not yet due, and the edition in use must stay beside it
+
+
+@dataclass(frozen=True, slots=True)
+class DeleteSet:
+    """Delete every stored edition of that member's set."""
+
+    origin: int
+
+
+@dataclass(frozen=True, slots=True)
+class StoreEntries:
+    """Append these to the stored directory, before anything later is sent."""
+
+    entries: tuple[bytes, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """To a knock: who has been let in, or why not."""
+
+    token: Any
+    member: int | None
+    refusal: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,5 +249,6 @@ class Exit:
     reason: str | None = None
 
 
-Action = Job | Send | Dial | HangUp | StoreSet | Event | Crash | Exit  # an event is for the log
+Storing = StoreSet | DeleteSet | StoreEntries
+Action = Job | Storing | Send | Dial | HangUp | Answer | Event | Crash | Exit  # an event is for the log
 Outbox = list[Action]  # the actions of the input being handled

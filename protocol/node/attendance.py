@@ -7,7 +7,7 @@ from protocol.config.spec import RunSpec
 from protocol.exchange.strategy import Turn
 from protocol.node.membership import Membership
 from protocol.node.roster import Roster
-from protocol.wire.messages import Idle
+from protocol.wire.messages import ABSENT, PRESENT, Idle
 
 MAX_LISTENING = 50  # rounds that a newcomer waits for a model before it trains from its own
 
@@ -63,22 +63,25 @@ class Attendance:
 
     def begin_round(self, round: int, alone: bool, membership: Membership) -> Turn:
         has_listened = round > self._spec.first_round(self._me)
-        if alone or (has_listened and self.finds_nobody(round, membership.gone)):
+        if alone or (has_listened and self.finds_nobody(round, membership.departed)):
             self.listening = 0
         lingers = self.lingers(round)
         paused = self._timetable.paused(round) and not lingers
         self._paused_for = self._paused_for + 1 if paused else 0
         catch_up = self._spec.exchange.catch_up
         returning = bool(catch_up and self._paused_for >= catch_up and not self._timetable.paused(round + 1))
+        longest = self._spec.longest_short_pause
+        membership.declare(ABSENT if longest and self._paused_for > longest else PRESENT)
         idle: Idle | None = "paused" if paused else "catching up" if self.listening else None
         return Turn(
             round,
             "handing over" if lingers else idle,
             returning or self.listening > 0,
             self.away(round + 1),
-            membership.facts,
+            membership.carried,
             membership.gone,
             hands_over=round + 1 == self._stays_until and not self.listening,
+            last=self._has_left(round + 1),
         )
 
     def finds_nobody(self, round: int, gone: frozenset[int]) -> bool:

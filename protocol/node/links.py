@@ -8,6 +8,7 @@ from protocol.node.actions import Dial, ForgetLink, HangUp, Outbox, Send
 from protocol.record import events as e
 from protocol.wire.messages import Message
 
+NEVER = 2**31  # as a round
 GRACE = 1.0  # seconds for a neighbour's last messages to arrive after its connection closed
 
 
@@ -19,6 +20,7 @@ class Link:
     state: Literal["expected", "probing", "alive", "lost", "done"]
     streak: int = 0  # how often this end has mixed over the link
     degree: int = 0
+    detour: bool = False  # it mixes only while an absent member asks for it
     connected: bool = False
     dialled: float = 0
     deadline: float | None = None
@@ -151,10 +153,10 @@ class Links(dict[int, Link]):
 
     def state_dict(self) -> list[Any]:
         return [
-            [peer, link.since, link.mixes_from, link.state == "lost", link.streak, link.degree]
+            [peer, link.since, link.mixes_from, link.state == "lost", link.streak, link.degree, link.detour]
             for peer, link in sorted(self.items())
         ]
 
     def load_state_dict(self, state: list[Any]) -> None:
-        for peer, since, mixes_from, lost, streak, degree in state:
-            self.open(peer, Link(since, mixes_from, "lost" if lost else "expected", streak, degree))
+        for peer, since, mixes_from, lost, *rest in state:
+            self.open(peer, Link(since, mixes_from, "lost" if lost else "expected", *rest))

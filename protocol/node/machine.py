@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
+from protocol.directory.credentials import Credentials
 from protocol.exchange.strategies import strategy_of
 from protocol.exchange.strategy import Strategy
 from protocol.node import actions as a
@@ -38,6 +39,7 @@ class Node:
         sets: Sequence[tuple[SyntheticSet, int]] = (),
         rejoining: bool = False,
         crashed_at: int = -1,
+        credentials: Credentials | None = None,
     ) -> None:
         """`saved` is a checkpoint's state; `rejoining` says that the others went on in the meantime."""
         self._spec = spec
@@ -49,9 +51,11 @@ class Node:
         self._attendance = Attendance(spec, me, self._roster, crashed_at, saved)
         self._out: a.Outbox = []
         self._links = Links(spec, self._out)
-        self._membership = Membership(spec, me)
+        self._membership = Membership(spec, me, credentials)
         self._strategy = strategy_of(spec, me)(spec, sizes, me, self._links, self._membership, self._out)
-        self._sets = SetExchange(spec, sizes, self._links, self._out) if spec.spreads_sets else None
+        self._sets = None
+        if spec.spreads_sets:
+            self._sets = SetExchange(spec, sizes, me, credentials, self._links, self._out)
         self._neighbourhood = Neighbourhood(self._strategy, self._sets, self._status, self._out)
         # Each of these gives its own state to a checkpoint, under this key.
         self._parts: dict[str, Links | Membership | Strategy] = {
@@ -69,6 +73,7 @@ class Node:
         self.round: int = saved["round"] if saved else spec.first_round(me)
         self._strategy.skip_to(self.round)
         self._alone = False
+        self._departing_since = 0.0
         self._now: float | None = None
 
     def handle(self, event: a.Input, now: float) -> list[a.Action]:
@@ -102,8 +107,11 @@ class Node:
                 self._ready = True
                 self._strategy.take_worker(event)
                 if self._sets and event.own and not self._crash_due():
-                    self._sets.begin(event.own, self._stored_sets)
+                    self._sets.begin(event.own, self._stored_sets, self.round)
             case a.Trained() if self._phase == "round":
+                if self._sets and event.own:  # it is offered before this round's message is sent
+                    self._sets.publish(event.own, self._spec.edition_due(self.round))
+                    self._sets.advance(self.round)
                 self._strategy.trained(event)
             case a.Concluded():
                 self._concluded = True
@@ -112,6 +120,8 @@ class Node:
                 self._close("failed", event.reason)
             case a.StopAsked():
                 self._stop_asked = True
+            case a.SuspendAsked() if not self._ending:
+                self._close("suspended")
 
     def _step(self) -> bool:
         """Make one transition, if one is possible."""
@@ -145,7 +155,7 @@ class Node:
     def _prepare(self) -> bool:
         if self._stopping.holds(self.round) and self._stopping.agreed:
             return self._close("interrupted")
-        if self._attendance.finds_nobody(self.round, self._membership.gone):
+        if self._attendance.finds_nobody(self.round, self._membership.departed):
             self._neighbourhood.look_for_last_leavers(self.round)
         awaited = self._links.awaited(self.round)
         under_way = self._rejoining and any(link.round > self.round for link in awaited.values())
@@ -171,9 +181,9 @@ class Node:
         self._jump()
         if self._stopping.holds(self.round):
             return self._stopping.agreed and self._close("interrupted")
-        self._neighbourhood.expect(self._attendance.stay_if_last(self.round, self._membership.gone))
+        self._neighbourhood.expect(self._attendance.stay_if_last(self.round, self._membership.departed))
         if self._attendance.departure(self.round):
-            self._phase = "departing"
+            self._phase, self._departing_since = "departing", self._links.now
             self._neighbourhood.announce()
             return True
         self._neighbourhood.repair(self.round)
@@ -200,7 +210,7 @@ class Node:
         self._rejoining = False
 
     def _close_round(self) -> bool:
-        if self._sets and self._sets.pulling:
+        if self._sets and self._sets.sources:
             return False
         merged = self._strategy.close()
         if merged is None:
@@ -220,7 +230,20 @@ class Node:
         """Wait until the neighbours have all that was sent to them, then go."""
         if not self._strategy.may_depart(self.round, hands_over=not self._crash_due()):
             return False
+        if not self._crash_due() and not self._has_handed_over():
+            return False
         return self._crash() if self._crash_due() else self._close("left")
+
+    def _has_handed_over(self) -> bool:
+        """Whether a neighbour holds this peer's last set. In synchronous rounds, all do by now."""
+        alive = self._links.alive(self.round)
+        if (
+            not self._sets
+            or not alive
+            or self._links.now > self._departing_since + self._spec.network.silence
+        ):
+            return True
+        return any(self._sets.has_taken(peer, only_own=True) for peer in alive)
 
     def _crash_due(self) -> bool:
         departure = self._attendance.departure(self.round)

@@ -1,59 +1,150 @@
-"""Who is gone, as far as one peer has heard, and which links make up for them.
+"""Who is gone, as far as one peer has heard.
 
-A leaver hands over: it chains its neighbours together, so no path is lost with it. A crash gives no
-notice, so the survivors around each dead region of the original graph form a ring. Whoever is next on
-that ring may be dead too, which enlarges the region, until the ring closes.
+Each fact is signed by its author. Any member may say that it has lost another, or hears it again, and the
+member can gainsay that. Only the member itself can say that it has left, or is absent.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 from protocol.config.spec import RunSpec
-from protocol.wire.messages import LEFT, LOST, MAX_COUNT, PRESENT, Fact
+from protocol.directory.credentials import Credentials
+from protocol.wire.messages import ABSENT, LEFT, LOST, MAX_COUNT, PRESENT, Fact, Presence
 
 HORIZON = 256  # a peer keeps news of its nearest members only, so its state does not grow with the network
+MAX_LEAP = (
+    2**12
+)  # of a version in what one member says of another, which must be able to answer with a higher
 
 
 class Membership:
-    def __init__(self, spec: RunSpec, me: int) -> None:
+    def __init__(self, spec: RunSpec, me: int, credentials: Credentials | None = None) -> None:
         self._spec = spec
         self._me = me
-        self._known: dict[int, tuple[int, int]] = {}  # member: (version, state)
-        self.facts: tuple[Fact, ...] = ()
-        self.gone: frozenset[int] = frozenset()
+        self._credentials = credentials
+        self._own_state: Presence = PRESENT
+        self._planned_leavers = {
+            event.node: event.round for event in spec.churn.events if event.kind == "leave"
+        }
+        self._shut_out: set[int] = set()  # by the directory
+        self.known: dict[int, Fact] = {}
+        self.revision = 0  # it rises with every change
+        self.changed: set[int] = set()  # the members of whom there is news; whoever spreads it clears this
+        self.flooded = False  # news travels on its own, and not with the rounds' messages
 
-    def observe(self, node: int, state: int) -> None:
-        """Record what this peer saw for itself."""
-        version, before = self._known.get(node, (0, PRESENT))
-        if before not in (state, LEFT):
-            self._set(node, version + 1, state)
+    @cached_property
+    def facts(self) -> tuple[Fact, ...]:
+        return tuple(fact for _, fact in sorted(self.known.items()))
+
+    @property
+    def carried(self) -> tuple[Fact, ...]:
+        """The facts for a round's message."""
+        return () if self.flooded else self.facts
+
+    @cached_property
+    def departed(self) -> frozenset[int]:
+        """Those who have left, are lost, or were shut out."""
+        return frozenset(fact.member for fact in self.known.values() if fact.state in (LOST, LEFT)).union(
+            self._shut_out
+        )
+
+    @cached_property
+    def gone(self) -> frozenset[int]:
+        """The departed, and those in a long pause."""
+        return self.departed.union(fact.member for fact in self.known.values() if fact.state == ABSENT)
+
+    def state_of(self, node: int) -> Presence:
+        return LEFT if node in self._shut_out else self.known[node].state if node in self.known else PRESENT
 
     def has_left(self, node: int) -> bool:
-        return self._known.get(node, (0, PRESENT))[1] == LEFT
+        return self.state_of(node) == LEFT
 
-    def learn(self, facts: Iterable[Fact]) -> None:
-        for node, version, state in facts:
-            known = self._known.get(node, (0, PRESENT))
-            if known[1] == LEFT or (state != LEFT and (version, state) <= known):
+    def observe(self, node: int, state: Presence) -> None:
+        """Record what this peer saw for itself."""
+        if self.state_of(node) not in (state, LEFT):
+            self._author(node, self._version(node) + 1, state)
+
+    def declare(self, state: Presence) -> None:
+        """Say how this peer itself stands."""
+        self._own_state = state
+        self.observe(self._me, state)
+
+    def take_from_plan(self, leaver: int) -> None:
+        if not self.has_left(leaver):
+            self._author(leaver, 1, LEFT)
+
+    def follow_directory(self, node: int, is_member: bool) -> None:
+        if is_member == (node in self._shut_out):
+            self._shut_out ^= {node}
+            self._note_change()
+
+    def learn(self, facts: Iterable[Fact], round: int, neighbour: int | None = None) -> str | None:
+        """Gives the reason, if any were refused. Facts about `neighbour` count even beyond the horizon."""
+        fault = None
+        for fact in facts:
+            node, known = fact.member, self.known.get(fact.member)
+            if known and (known.state == LEFT or (fact.state != LEFT and fact[:3] <= known[:3])):
                 continue
-            if node == self._me:
-                if state != LEFT:
-                    self._set(node, version + (state != PRESENT), PRESENT)
-            elif node in self._known or node in self._horizon:
-                self._set(node, version, state)
+            if not (known or node == neighbour or self._is_within_horizon(node)) or not self._can_check(fact):
+                continue
+            if reason := self._fault(fact, round):
+                fault = reason
+            elif node != self._me or fact.state == self._own_state:
+                self._set(fact)
+            elif fact.state != LEFT:
+                self._author(node, fact.version + 1, self._own_state)
+        return fault
 
-    def state_dict(self) -> tuple[Fact, ...]:
-        return self.facts
+    def _can_check(self, fact: Fact) -> bool:
+        return not self._credentials or self._credentials.knows(fact.author)
+
+    def _fault(self, fact: Fact, round: int) -> str | None:
+        if not self._credentials:
+            return None
+        name = self._credentials.directory.name
+        if not self._credentials.is_by(fact.author, fact.signature, "fact", *fact[:3]):
+            return f"news of {name(fact.member)} is not signed by {name(fact.author)}, its author"
+        if fact.author == fact.member:
+            return None
+        as_planned = fact.state == LEFT and self._planned_leavers.get(fact.member, MAX_COUNT) <= round + 1
+        if fact.state in (LEFT, ABSENT) and not as_planned:
+            return f"{name(fact.author)} says that {name(fact.member)} has gone, which only that one can say"
+        if fact.member != self._me and fact.version > self._version(fact.member) + MAX_LEAP:
+            return f"{name(fact.author)}'s news of {name(fact.member)} has an impossible version"
+        return None
+
+    def state_dict(self) -> list[Any]:
+        return [[*fact[:4], fact.signature.hex()] if fact.signature else fact[:3] for fact in self.facts]
 
     def load_state_dict(self, state: Iterable[Sequence[Any]]) -> None:
-        self.learn(Fact(*fact) for fact in state)
+        for member, version, presence, *signed in state:
+            author, signature = signed or (member, "")
+            self._set(Fact(member, version, presence, author, bytes.fromhex(signature)))
+        self._own_state = ABSENT if self.state_of(self._me) == ABSENT else PRESENT
 
-    def _set(self, node: int, version: int, state: int) -> None:
-        self._known[node] = (min(version, MAX_COUNT), state)
-        self.facts = tuple(Fact(node, *news) for node, news in sorted(self._known.items()))  # type: ignore[arg-type]
-        self.gone = frozenset(node for node, _, state in self.facts if state != PRESENT)
+    def _version(self, node: int) -> int:
+        return self.known[node].version if node in self.known else 0
+
+    def _author(self, node: int, version: int, state: Presence) -> None:
+        version = min(version, MAX_COUNT)
+        signature = self._credentials.sign("fact", node, version, state) if self._credentials else b""
+        self._set(Fact(node, version, state, self._me, signature))
+
+    def _set(self, fact: Fact) -> None:
+        self.known[fact.member] = fact
+        self.changed.add(fact.member)
+        self._note_change()
+
+    def _note_change(self) -> None:
+        self.revision += 1
+        for cached in ("facts", "departed", "gone"):
+            vars(self).pop(cached, None)
+
+    def _is_within_horizon(self, node: int) -> bool:
+        if self._spec.open and self._credentials:
+            return self._credentials.knows(node)
+        return node in self._horizon
 
     @cached_property
     def _horizon(self) -> range | frozenset[int]:
@@ -66,48 +157,3 @@ class Membership:
             order += sorted(self._spec.neighbours[node] - seen)
             seen.update(self._spec.neighbours[node])
         return frozenset(order)
-
-    def bridges(self, round: int, *, every_region: bool = False, left: Collection[int] = ()) -> set[int]:
-        """This peer's neighbours on the ring around each dead region that holds a crashed member.
-
-        Those in `left` count as gone, though no message has said so.
-        """
-        graph, late = self._spec.neighbours, self._spec.joins
-        lost = {node for node, _, state in self.facts if state == LOST}
-        if not lost and not every_region:
-            return set()
-
-        def absent(node: int) -> bool:
-            return node != self._me and (node in self.gone or node in left or late.get(node, 0) > round + 1)
-
-        wanted: set[int] = set()
-        seen: set[int] = set()
-        for start in filter(absent, graph[self._me]):
-            if start in seen:
-                continue
-            region, rim = [start], set()
-            seen.add(start)
-            for node in region:
-                for other in graph[node] - seen:
-                    if absent(other):
-                        seen.add(other)
-                        region.append(other)
-                    else:
-                        rim.add(other)
-            if every_region or not lost.isdisjoint(region):
-                ring = sorted(rim)
-                at = ring.index(self._me)
-                wanted |= {ring[at - 1], ring[(at + 1) % len(ring)]}
-        return wanted - {self._me}
-
-
-def handover(spec: RunSpec, degrees: Mapping[int, int]) -> dict[int, list[int]]:
-    """The new links of each of a leaver's neighbours: a chain, with the two best-linked at its ends."""
-    chain = sorted(degrees, key=lambda peer: (-degrees[peer], peer))
-    chain = chain[1:] + chain[:1]
-    links: dict[int, list[int]] = {peer: [] for peer in chain}
-    for a, b in pairwise(chain):
-        if b not in spec.neighbours[a]:
-            links[a].append(b)
-            links[b].append(a)
-    return links

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from protocol.exchange.strategy import Strategy
 from protocol.node import actions as a
-from protocol.node.links import Link
-from protocol.node.membership import handover
+from protocol.node.links import NEVER, Link
+from protocol.node.repair import handover, ring_neighbours
 from protocol.node.roster import Roster
 from protocol.node.set_exchange import SetExchange
 from protocol.record import events as e
 from protocol.wire import messages as m
 
 HEARTBEATS = 16  # in one silence limit
+_LOSSES = {"failed": "it failed", "suspended": "it was suspended", "removed": "it was shut out"}
 
 
 class Neighbourhood:
@@ -31,19 +33,19 @@ class Neighbourhood:
         self.first_stop = math.inf  # the earliest round at which a neighbour was interrupted
         self._last_leavers: set[int] = set()  # before this member's join, by the plan
         self._next_heartbeat = 0.0
-        self._repaired: tuple[m.Fact, ...] = ()
+        self._repaired = 0  # the membership's revision at the last repair
         self._farewell: m.Churned | None = None
         self._unheard: dict[int, m.Churned] = {}  # farewells not yet acknowledged
 
     def open_planned_links(self, round: int, roster: Roster) -> None:
         self._last_leavers = roster.last_to_leave_before(round)
         for node in sorted(roster.left_before(round)):
-            self._membership.learn([m.Fact(node, 1, m.LEFT)])
-        peers = set(self._spec.neighbours[self._me])
+            self._membership.take_from_plan(node)
+        peers = set(self._spec.planned_neighbours(self._me))
         if self._spec.exchange.repair and self._spec.joins:
             # Whoever starts while some members are still to come, or have left, is linked around them.
             for start in {0, *map(self._spec.first_round, self._spec.joins)} - set(range(round)):
-                ring = self._membership.bridges(start, every_region=True, left=roster.left_before(start))
+                ring = ring_neighbours(self._spec, self._me, start, roster.left_before(start))
                 peers |= {peer for peer in ring if start in (round, self._spec.first_round(peer))}
         for peer in sorted(peer for peer in peers if roster.meet(self._me, peer)):
             since = max(round, self._spec.first_round(peer))
@@ -61,7 +63,7 @@ class Neighbourhood:
             self._out.append(e.Linked(round=round, neighbour=peer, reason="it may hand over"))
             self._links.open(peer, Link(round, round, "probing"))
 
-    def take(self, event: a.Tick | a.Received | a.Connected | a.Disconnected, round: int) -> None:
+    def take(self, event: a.NetworkInput, round: int) -> None:
         match event:
             case a.Received():
                 self._receive(event.sender, event.message, event.fault, round)
@@ -89,6 +91,8 @@ class Neighbourhood:
 
     def _greet(self, peer: int) -> None:
         """Send a neighbour what it may have missed. The status goes last: it says that no more will come."""
+        if self._links[peer].detour:
+            self._links.send(peer, m.Relink("detour", self._links[peer].since))
         if self._sets:
             self._sets.greet(peer)
         self._strategy.greet(peer)
@@ -107,7 +111,10 @@ class Neighbourhood:
         elif peer not in self._links:
             if not self._spec.exchange.repair or self._membership.has_left(peer):
                 return
-            self._link(peer, round, "it asked")
+            if isinstance(message, m.Relink) and message.to == "detour":
+                self._links.open(peer, Link(max(round, message.since), NEVER, "probing", detour=True))
+            else:
+                self._link(peer, round, "it asked")
         link = self._links[peer]
         before = link.state
         self._links.heard(peer)
@@ -120,7 +127,9 @@ class Neighbourhood:
                 self._hear_status(peer, message)
             case m.Model() | m.Churned():
                 self._strategy.receive(peer, message, fault, round)
-                self._drop_leavers(message.facts)
+                self._drop_leavers(message.facts, round)
+            case m.Relink(to="lasting") if link.detour:
+                self._link(peer, round, "it asked")
             case m.Ack(of="model"):
                 self._strategy.acknowledged(peer)
             case m.Ack():
@@ -142,20 +151,23 @@ class Neighbourhood:
         elif newly_leaving:
             self._report_to(peer)
 
-    def _drop_leavers(self, facts: tuple[m.Fact, ...]) -> None:
+    def _drop_leavers(self, facts: tuple[m.Fact, ...], round: int) -> None:
         """Stop waiting for members that left before this peer came or came back."""
-        for node, _, state in facts:
-            if state == m.LEFT and node in self._links and self._links[node].state != "alive":
-                self._membership.observe(node, m.LEFT)
-                self._forget(node)
-                self._links.close(node)
+        for fact in facts:
+            node = fact.member
+            if fact.state == m.LEFT and node in self._links and self._links[node].state != "alive":
+                self._membership.learn([fact], round, node)
+                if self._membership.has_left(node):
+                    self._forget(node)
+                    self._links.close(node)
 
     def _hear_farewell(self, peer: int, farewell: m.Churned, round: int) -> None:
         if peer not in self._links:
             return
         self._links.send(peer, m.Ack("farewell"))
         link = self._links[peer]
-        if link.state == "done" or (link.state == "lost" and farewell.reason == "failed"):
+        is_loss = farewell.reason in _LOSSES
+        if link.state == "done" or (link.state == "lost" and is_loss):
             return
         self._forget(peer)
         if farewell.reason in ("finished", "interrupted"):
@@ -165,16 +177,16 @@ class Neighbourhood:
             return
         self._out.append(e.Churned(round=round, neighbour=peer, reason=farewell.reason))
         self._strategy.receive(peer, farewell, None, round)
-        if farewell.reason == "failed":
+        if is_loss:
             link.state = "lost"
-            self._lose(peer, "it failed", round)
+            self._lose(peer, _LOSSES[farewell.reason], round)
             return
-        self._membership.observe(peer, m.LEFT)
-        self._membership.learn(farewell.facts)
+        self._strategy.learn(peer, farewell.facts, round)
+        self._membership.observe(peer, m.LOST)  # unless it has signed that it left
         self._links.close(peer)
         if self._spec.exchange.repair and not self._farewell:
             for other in farewell.links:
-                if other not in self._links and other != self._me and other < self._spec.members:
+                if self._lacks(other) and other != self._me and other < self._spec.members:
                     self._link(other, round, f"{peer} left")
 
     def _lose(self, peer: int, reason: str, round: int) -> None:
@@ -197,25 +209,39 @@ class Neighbourhood:
         if not self._spec.exchange.repair:
             return
         stranded = all(link.state == "lost" or link.since > round for link in self._links.values())
-        if self._membership.facts is not self._repaired or stranded:
-            self._repaired = self._membership.facts
-            for peer in sorted(self._membership.bridges(round, every_region=stranded) - self._links.keys()):
+        membership = self._membership
+        if membership.revision != self._repaired or stranded:
+            self._repaired = membership.revision
+            # Gossip has no common rounds in which to lay detours, so there a long pause counts as a crash.
+            gone = membership.gone if self._spec.exchange.strategy == "gossip" else membership.departed
+            lost = None if stranded else {node for node in gone if not membership.has_left(node)}
+            for peer in filter(self._lacks, sorted(ring_neighbours(self._spec, self._me, round, gone, lost))):
                 self._link(peer, round, "members between are gone")
+
+    def _lacks(self, peer: int) -> bool:
+        """Whether there is no lasting link to it."""
+        return peer not in self._links or self._links[peer].detour
 
     def _link(self, peer: int, round: int, reason: str) -> None:
         self._out.append(e.Linked(round=round, neighbour=peer, reason=reason))
-        self._links.open(peer, Link(round, round + 1, "probing"))
+        if link := self._links.get(peer):
+            link.detour, link.mixes_from = False, min(link.mixes_from, max(round, link.since) + 1)
+            self._links.send(peer, m.Relink("lasting"))
+        else:
+            self._links.open(peer, Link(round, round + 1, "probing"))
 
     def say_farewell(self, reason: m.Farewell, round: int) -> None:
         alive = self._links.alive(round)
         hands_over = reason == "left" and self._spec.exchange.repair
-        degrees = {peer: link.degree for peer, link in alive.items()}
+        degrees = {peer: link.degree for peer, link in alive.items() if not link.detour}
         new_links = handover(self._spec, degrees) if hands_over else {}
-        self._farewell = m.Churned(round, reason)
+        if reason == "left":
+            self._membership.declare(m.LEFT)
+        own_fact = (self._membership.known[self._me],) if reason == "left" else ()
+        self._farewell = m.Churned(round, reason, facts=own_fact)
         for peer, link in self._links.items():
-            farewell = m.Churned(
-                round, reason, facts=self._membership.facts, links=tuple(new_links.get(peer, ()))
-            )
+            facts = self._membership.carried or own_fact
+            farewell = replace(self._farewell, facts=facts, links=tuple(new_links.get(peer, ())))
             if peer in alive and (link.connected or not link.closed):
                 self._unheard[peer] = farewell
             self._links.send(peer, farewell)

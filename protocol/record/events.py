@@ -28,6 +28,7 @@ class Start(Event, kw_only=True):
     run: str = ""
     name: str = ""
     pid: int = 0
+    member: int | None = None  # its id
     incarnation: int = 0  # how many lives came before
     resumed: bool = False
     launched: float
@@ -65,6 +66,24 @@ class SetArrived(Event, kw_only=True, tag="set"):
     images: int
     classes: list[int] | None = None  # of which it has samples; format 1 did not say
     thinned: bool = False  # to fit this peer's budget
+    edition: int = 0
+
+
+class SetDropped(Event, kw_only=True, tag="forgot"):
+    origin: int
+
+
+class Member(Event, kw_only=True):
+    """How a member of an open run stands from now on, as this peer knows it."""
+
+    round: int
+    member: int
+    name: str
+    state: str  # admitted, present, lost, absent, left, removed or void
+    address: str | None = None  # None: it only dials out
+    rights: tuple[str, ...] = ()
+    forgotten: bool = False
+    reason: str = ""
 
 
 class Training(Event, kw_only=True):
@@ -173,6 +192,13 @@ class Warned(Event, kw_only=True, tag="warning"):
     text: str
 
 
+class Spent(Event, kw_only=True):
+    """All that the member has spent of its privacy budget, with what it is about to release."""
+
+    epsilon: float
+    delta: float
+
+
 class Error(Event, kw_only=True):
     round: int
     reason: str
@@ -205,7 +231,7 @@ class Departed(Event, kw_only=True):
 AnyEvent = (
     (Start | Ready | Condensing | Condensed | SetArrived | Training | RoundClosed | MethodMetrics)
     | (Evaluating | Evaluation | Churned | Lost | Back | Unreachable | Linked | Alone | Jumped)
-    | (Dropped | Refused | Warned | Error | Crash | End | Departed)
+    | (SetDropped | Member | Dropped | Refused | Warned | Spent | Error | Crash | End | Departed)
 )
 KINDS: dict[str, type[Event]] = {event.kind(): event for event in get_args(AnyEvent)}
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(AnyEvent)

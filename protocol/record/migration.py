@@ -1,4 +1,8 @@
-"""How files of an earlier format are read. What is not named here has kept its form, and only gained keys."""
+"""How files of an earlier format are read. What is not named here has kept its form, and only gained keys.
+
+Up to format 2, a set had no edition and no seal, a fact no author, and a link was never a detour. All are
+read as they stand, since those runs have no signing keys. Their long pauses do not count as absences.
+"""
 
 from typing import Any
 

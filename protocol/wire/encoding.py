@@ -9,16 +9,17 @@ import msgpack
 from pydantic import TypeAdapter, ValidationError
 
 from protocol.config.sizes import Sizes
-from protocol.config.spec import RunSpec
+from protocol.config.spec import MAX_MEMBERS_EVER, RunSpec
 from protocol.errors import WireError
-from protocol.wire.messages import Catalog, Message, Model, Payload, SyntheticSet
+from protocol.wire.messages import MAX_EDITIONS, Catalog, Message, Model, Payload, SyntheticSet
 from protocol.wire.payload import all_finite, set_arrays, split
 
-VERSION = 2
+VERSION = 3
 MAX_HEADER = 2**18
 MAX_FRAMES = 2
+MAX_OFFERS = 2**14  # more do not fit into a header
 
-_HEADER_LIMITS = {"max_str_len": 256, "max_bin_len": 0, "max_ext_len": 0, "max_map_len": 16}
+_HEADER_LIMITS = {"max_str_len": 256, "max_bin_len": MAX_HEADER, "max_ext_len": 0, "max_map_len": 16}
 _KINDS = {kind.__name__.lower(): kind for kind in get_args(Message)}
 _ADAPTERS = {name: TypeAdapter(kind) for name, kind in _KINDS.items()}
 _FIELDS = {
@@ -37,7 +38,8 @@ class Encoding:
         self._lengths = sorted({sizes.payload_bytes(spec, with_model) for with_model in (False, True)})
         sets = sizes.set_budget(spec) if spec.spreads_sets else 0
         self.max_frame = max(MAX_HEADER, self._lengths[-1], min(sets, spec.network.max_message))
-        self._longest_array = max(16, spec.members, len(sizes.classes))
+        offers = MAX_MEMBERS_EVER if spec.open else min(MAX_EDITIONS * spec.members, MAX_OFFERS)
+        self._longest_array = max(16, offers, len(sizes.classes))
 
     def encode(self, sender: int, message: Message) -> list[Payload]:
         kind = type(message)
@@ -69,7 +71,7 @@ class Encoding:
             first = error.errors(include_input=False)[0]
             raise WireError(f"bad {name} header: {first['loc']!r:.60}: {first['msg']}") from None
         origins = [offer.origin for offer in message.offers] if isinstance(message, Catalog) else []
-        if max(origins, default=0) >= self._spec.members:
+        if not self._spec.open and max(origins, default=0) >= self._spec.members:
             raise WireError(f"a catalog offers a set of {max(origins)}, who is not a member")
         return message
 

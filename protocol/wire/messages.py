@@ -1,7 +1,7 @@
 """What peers say to each other. Messages from one sender arrive in order, or not at all."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Final, Literal, NamedTuple
+from typing import Annotated, Any, Final, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
@@ -13,6 +13,10 @@ Payload = Any  # a buffer of raw tensors' bytes; it travels as a frame of its ow
 PRESENT: Final = 0
 LOST: Final = 1
 LEFT: Final = 2
+ABSENT: Final = 3  # in a long pause
+Presence = Literal[0, 1, 2, 3]
+
+MAX_EDITIONS = 8  # of one member's set that a peer holds: the one in use, and those that are not yet due
 
 
 class Fact(NamedTuple):
@@ -20,7 +24,17 @@ class Fact(NamedTuple):
 
     member: Count
     version: Count
-    state: Literal[0, 1, 2]  # PRESENT, LOST or LEFT
+    state: Presence
+    author: Count = 0
+    signature: bytes = b""
+
+
+class StopOrder(NamedTuple):
+    """In an open run, the word of a member who has the right to stop it."""
+
+    author: Count
+    number: Count  # it tells one order from another
+    signature: bytes
 
 
 class Offer(NamedTuple):
@@ -31,11 +45,13 @@ class Offer(NamedTuple):
     size: Count  # against the byte budget
     least: Count  # its size when thinned to one sample a class
     late: bool  # its origin joined after the start
+    edition: Count = 0
 
 
 Idle = Literal["paused", "catching up", "handing over"]  # why a peer does not train
-Farewell = Literal["left", "finished", "interrupted", "failed"]
-FAREWELLS = ("left", "finished", "interrupted", "failed")
+NoModel = Idle | Literal["new link", "not sampled", "not chosen", "no data"]
+Farewell = Literal["left", "finished", "interrupted", "failed", "suspended", "removed"]
+FAREWELLS: tuple[Farewell, ...] = get_args(Farewell)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +64,9 @@ class Status:
     leaving: bool = False  # it leaves at `round`, once its neighbours are there too
     stop_at: Round = -1  # the round at which it proposes that everyone stops
     wave: Count = 0  # everyone within this many hops has that proposal
+    order: StopOrder | None = None  # on which that proposal rests
+    ready: bool = False  # it has its sets, and could take part in a round
+    wanted: bool = False  # it wants this link; see `node.tending`
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +86,7 @@ class Model:
     streak: Count = 0  # how often the sender has mixed over this link
     facts: tuple[Fact, ...] = ()
     payload: Payload = field(default=b"", repr=False)
+    last: bool = False  # the sender leaves after this round
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,10 +94,34 @@ class Churned:
     """No model comes in this round; or, with a farewell as the reason, ever again."""
 
     round: Round
-    reason: Idle | Literal["new link", "not sampled", "not chosen", "no data"] | Farewell
+    reason: NoModel | Farewell
     away: bool = False
     facts: tuple[Fact, ...] = ()
-    links: tuple[Count, ...] = ()  # with whom the receiver should link, in a leaver's place
+    links: tuple[Count, ...] = ()  # with whom the receiver should link, in the sender's place
+    last: bool = False
+    order: StopOrder | None = None  # on which it was interrupted
+
+
+@dataclass(frozen=True, slots=True)
+class Relink:
+    """Changes the link. A detour is one around an absent member; see `exchange.detours`."""
+
+    to: Literal["detour", "lasting", "closed"]
+    since: Round = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    """Sums up the sender's directory and facts, so that the receiver can send what it lacks."""
+
+    entries: bytes
+    facts: Count
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    entries: tuple[bytes, ...] = ()  # of the directory
+    facts: tuple[Fact, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,9 +139,9 @@ class Catalog:
 
 @dataclass(frozen=True, slots=True)
 class Want:
-    """Asks for sets: each one's origin, and the bytes to which it must be thinned."""
+    """Asks for sets: each one's origin and edition, and the bytes to which it must be thinned."""
 
-    sets: tuple[tuple[Count, Count], ...]
+    sets: tuple[tuple[Count, Count, Count], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +154,8 @@ class SyntheticSet:
     per_class: tuple[Count, ...]  # the synthetic samples of each class, by which they are sorted
     shape: tuple[Count, ...]  # of one sample as it travels
     payload: Payload = field(default=b"", repr=False)
+    edition: Count = 0  # a later one replaces an earlier one
+    seal: bytes = field(default=b"", repr=False)  # the origin's signature; see `wire.seals`
 
     @property
     def size(self) -> int:
@@ -126,4 +172,4 @@ class SyntheticSet:
         return [label for label, count in enumerate(self.per_class) if count]
 
 
-Message = Status | Pulse | Model | Churned | Ack | Catalog | Want | SyntheticSet
+Message = Status | Pulse | Model | Churned | Ack | Catalog | Want | SyntheticSet | Relink | Digest | News

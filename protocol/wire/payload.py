@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -46,18 +45,3 @@ def set_arrays(held: SyntheticSet, sizes: Sizes) -> tuple[np.ndarray, np.ndarray
         held.payload, forms | {"labels": ArrayForm(sizes.label.dtype, (count, *sizes.label.shape))}
     )
     return arrays["inputs"], arrays["labels"]
-
-
-def thinned(held: SyntheticSet, limit: int, sizes: Sizes) -> SyntheticSet:
-    """The set within `limit` bytes. Classes keep equal numbers, as far as they have them; counts stay."""
-    if held.size <= limit:
-        return held
-    # Samples are taken in turns, one of each class, and so that they span each class evenly.
-    labels = np.repeat(np.arange(len(held.per_class)), held.per_class)
-    turns = np.concatenate([np.arange(count) for count in held.per_class])
-    taken = np.argsort(turns, kind="stable")[: limit // held.sample_bytes]
-    kept = np.bincount(labels[taken], minlength=len(held.per_class)).tolist()
-    starts = np.cumsum([0, *held.per_class])
-    rows = [starts[c] + i * held.per_class[c] // count for c, count in enumerate(kept) for i in range(count)]
-    carried = set_arrays(held, sizes)[: 1 if sizes.classes else 2]
-    return replace(held, per_class=tuple(kept), payload=bytes(join([array[rows] for array in carried])))

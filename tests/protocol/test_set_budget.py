@@ -13,7 +13,8 @@ from protocol.config.sizes import ArrayForm
 from protocol.node import actions
 from protocol.wire.encoding import Encoding
 from protocol.wire.messages import SyntheticSet
-from protocol.wire.payload import set_arrays, thinned
+from protocol.wire.payload import set_arrays
+from protocol.wire.seals import thinned
 
 
 @given(st.lists(st.integers(0, 9), min_size=2, max_size=6), st.integers(0, 4000))

@@ -1,5 +1,6 @@
 """Hypothesis drives whole networks of state machines over the fake network."""
 
+import json
 from collections import Counter
 from functools import partial
 
@@ -170,7 +171,7 @@ def test_a_leavers_set_and_the_news_reach_everyone():
     network = FakeNetwork(spec).run()
     for node in range(1, 7):
         assert 0 in network.used[node]
-        assert network.checkpoints[node][1].count("[[0, 1, 2]]") == 1
+        assert [fact[:4] for fact in json.loads(network.checkpoints[node][1])["facts"]] == [[0, 1, 2, 0]]
 
 
 @given(st.integers(1, 6), st.sampled_from([0.5, 1]), seeds)

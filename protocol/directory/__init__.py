@@ -1,0 +1,1 @@
+"""Who the members are, with their keys, addresses and rights: signed entries that converge."""
