@@ -16,7 +16,8 @@ from peer.runtime.formats import as_set
 from peer.tasks.registry import make_task
 from protocol.config.sizes import MODEL, ArrayForm, Sizes
 from protocol.wire.encoding import Encoding
-from protocol.wire.payload import set_arrays, thinned
+from protocol.wire.payload import set_arrays
+from protocol.wire.seals import thinned
 
 
 def varied(samples, count):
