@@ -6,6 +6,7 @@ import io
 import json
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +113,8 @@ def write_set(path: Path, held: SyntheticSet, hops: int, samples: Samples, schem
     """`samples` are what `held` carries."""
     labels = {} if schema.classes else {"labels": samples.labels}
     facts = {"shown": held.per_class, "counts": held.counts, "since": held.since, "hops": hops}
-    write_npz(path, packed=samples.inputs, **labels, **facts)
+    seal = np.frombuffer(held.seal, np.uint8)
+    write_npz(path, packed=samples.inputs, edition=held.edition, seal=seal, **labels, **facts)
 
 
 def read_set(path: Path) -> tuple[SyntheticSet, Samples, int]:
@@ -124,6 +126,8 @@ def read_set(path: Path) -> tuple[SyntheticSet, Samples, int]:
         labels = carried[1] if "labels" in file else np.repeat(np.arange(len(per_class)), per_class)
         counts, payload = tuple(file["counts"].tolist()), bytes(join(carried))
         held = SyntheticSet(int(path.stem), int(file["since"]), counts, per_class, packed.shape[1:], payload)
+        if "edition" in file:  # since format 3
+            held = replace(held, edition=int(file["edition"]), seal=file["seal"].tobytes())
         return held, Samples(packed, labels), int(file["hops"])
 
 

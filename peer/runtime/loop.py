@@ -149,12 +149,14 @@ class Loop:
             case a.HangUp():
                 self._transport.hang_up(action.peer)
             case a.StoreSet():
-                self._store.keep_set(action.set, action.hops, self._context.sizes)
+                self._store.keep_set(action.set, action.hops, self._context.sizes, action.pending)
+            case a.DeleteSet():
+                self._store.delete_set(action.origin)
             case a.Crash():
                 self._store.log(e.Crash(round=action.round))
                 os.kill(os.getpid(), signal.SIGKILL)
-            case a.Exit():
-                pass  # `_live` ends on it
+            case a.Exit() | a.StoreEntries() | a.Answer():
+                pass  # `_live` ends on the first, and only an open run has the others
             case _:
                 self._worker.jobs.put(action)
 

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 
 from peer.data.records import Samples
 from peer.host.shards import Shard, digest_of
-from peer.runtime.formats import Arrays, read_set, read_tensors, reading, set_files, write_set, write_tensors
+from peer.runtime.formats import (
+    Arrays,
+    DamagedFileError,
+    read_set,
+    read_tensors,
+    reading,
+    set_files,
+    write_set,
+    write_tensors,
+)
 from protocol.config.sizes import Sizes
 from protocol.record import events, migration
 from protocol.record.files import write_atomically
@@ -102,11 +111,35 @@ class Store:
     def set_file(self, origin: int) -> Path:
         return self.folder.sets / f"{origin}.npz"
 
-    def keep_set(self, kept: SyntheticSet, hops: int, sizes: Sizes) -> None:
-        write_set(self.set_file(kept.origin), kept, hops, Samples(*set_arrays(kept, sizes)), sizes)
+    def keep_set(self, kept: SyntheticSet, hops: int, sizes: Sizes, pending: bool = False) -> None:
+        """An edition that is `pending` waits in `later/`, beside the one in use."""
+        path = self.set_file(kept.origin)
+        if pending:
+            path = self.folder.sets / "later" / str(kept.edition) / path.name
+        write_set(path, kept, hops, Samples(*set_arrays(kept, sizes)), sizes)
+        for later in () if pending else self._later_sets(kept.origin):
+            if int(later.parent.name) <= kept.edition:
+                later.unlink()
+
+    def delete_set(self, origin: int) -> None:
+        for path in (*self._later_sets(origin), self.set_file(origin)):
+            path.unlink(missing_ok=True)
+
+    def _later_sets(self, origin: int | str = "[0-9]*") -> list[Path]:
+        return sorted(self.folder.sets.glob(f"later/[0-9]*/{origin}.npz"))
 
     def sets(self) -> list[tuple[SyntheticSet, int]]:
-        return [(held, hops) for held, _, hops in map(read_set, set_files(self.folder.sets))]
+        """Those in use come first. A damaged later edition is left out, and is fetched again."""
+        stored = list(map(read_set, set_files(self.folder.sets)))
+        for path in self._later_sets():
+            try:
+                stored.append(read_set(path))
+            except DamagedFileError as error:
+                self.log(
+                    events.Warned(topic="damaged", text=f"{error}; it is fetched again if a peer holds it")
+                )
+                path.unlink()
+        return [(held, hops) for held, _, hops in stored]
 
 
 def _digests(shard: Shard, run: RunFolder) -> dict[str, str | int]:
