@@ -15,6 +15,8 @@ class Experience:
         self.sets: dict[int, e.SetArrived] = {}  # by origin
         self.drops: Counter[int] = Counter()  # by sender
         self.drop_reasons: dict[int, str] = {}  # the first of each sender
+        self.members: dict[int, e.Member] = {}  # of a group, each as it last knew it
+        self.first_heard: list[tuple[float, int]] = []  # when, and of whom
         self.paused_since: int | None = None
         self.first_merge: int | None = None  # the round in which it first took in a model
         self.first_training: int | None = None
@@ -37,6 +39,12 @@ class Experience:
                     self.outages.append((event.neighbour, since, event.round))
             case e.SetArrived():
                 self.sets[event.origin] = event
+            case e.SetDropped():
+                self.sets.pop(event.origin, None)
+            case e.Member():
+                if event.member not in self.members:
+                    self.first_heard.append((event.time, event.member))
+                self.members[event.member] = event
             case e.Dropped():
                 self.drops[event.sender] += 1
                 self.drop_reasons.setdefault(event.sender, event.reason)
