@@ -66,6 +66,11 @@ _OPTIONS = [
     click.option("--batch-size", type=int, help="Real samples in a step."),
     click.option("--lr", type=float, help="The peak learning rate."),
     click.option("--seed", type=int, help="Decides the graph, partition, weights and batches.  [default: 0]"),
+    click.option(
+        "--epsilon",
+        metavar="E|none",
+        help="Each member's privacy budget.  [default: 8 where members bring their own data, else none]",
+    ),
     click.option("--eval-every", type=int, help="Rounds between evaluations; 0: only at the end."),
     click.option("--eval-samples", type=int, help="A cap on the samples of every evaluation."),
     click.option("--device", metavar="auto|cpu|cuda[:LIST]", help="Where peers compute.  [default: auto]"),

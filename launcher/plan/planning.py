@@ -10,6 +10,7 @@ from typing import Any
 from launcher.inputs.schedules import parse_schedule, read_schedule
 from launcher.plan.defaults import with_defaults
 from launcher.plan.graph import check_partners, drawn_graph, given_graph
+from launcher.plan.privacy import of_the_earlier_run, suited_to_budget, with_budget, with_stable_split
 from launcher.plan.questions import Questions
 from launcher.plan.warnings import PlanWarning, notes_on, with_warnings
 from protocol.config.churn import Schedule
@@ -58,19 +59,22 @@ def plan(
     questions: Questions | None = None,
     *,
     redraw: bool = False,
+    apart: bool = False,
     names_for: Callable[[int], tuple[str, ...] | None] = lambda nodes: None,
 ) -> Plan:
     """With `redraw`, a generated graph must outlast the schedule even where repair is on.
 
-    `names_for` names so many peers, where neither the graph nor the data does.
+    `names_for` names so many peers, where neither the graph nor the data does. `apart` says that the members
+    will run on several machines, or in containers.
     """
     if isinstance(train := asked.get("train"), dict) and {"rounds", "epochs"} <= train.keys():
         raise InputError("give the run's length as --rounds or as --epochs, not both")
     questions = questions or Questions()
-    tree = with_defaults(asked, questions)
+    asked = with_budget(asked, apart)
+    tree = with_stable_split(with_defaults(asked, questions), asked)
     method = tree["method"]
     network = _Network.checked({key: tree.pop(key) for key in _Network.model_fields if key in tree})
-    settings = _with_mirroring(Settings.checked(tree), asked)
+    settings = suited_to_budget(_with_mirroring(Settings.checked(tree), asked), asked, questions)
     _check_helpers(settings)
     topology = network.topology or "regular"
     if network.degree is not None and "topology" not in asked and settings.exchange.partners != "exponential":
@@ -111,6 +115,7 @@ def plan(
     )
     if spec.trades_statistics and (needed := 2 * spec.hops_to_furthest(0) + 1) > spec.synthetic.hops:
         spec = RunSpec.checked(overlay(spec.model_dump(), {"synthetic": {"hops": needed}}))  # all reach all
+    spec = spec.model_copy(update={"warnings": (*spec.warnings, *of_the_earlier_run(spec))})
     return Plan(with_warnings(spec), owners, notes_on(spec))
 
 

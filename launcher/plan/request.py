@@ -31,6 +31,7 @@ SHORT_KEYS = {  # a flag's name works as a key too
     "local_steps": "train.local_steps",
     "batch_size": "train.batch_size",
     "lr": "train.lr",
+    "epsilon": "privacy.epsilon",
     "eval_every": "evaluation.every",
     "eval_samples": "evaluation.samples",
 }
@@ -85,6 +86,10 @@ def layer(settings: Mapping[str, Any], base: Path = Path()) -> Tree:
                 value = [_located(item, base, names=False) for item in value]
             elif isinstance(value, str):
                 value = _located(value, base, names=True)
+        if key == "privacy.epsilon" and isinstance(value, str) and value.strip().lower() == "none":
+            value = None
+        if key == "privacy.epsilon" and isinstance(value, bool):
+            raise InputError(f'epsilon must be a number or "none", not {value}')
         if key == "synthetic.use" and value is False:
             value = "off"
         tree = overlay(tree, nested(key, value))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from protocol.config.churn import Schedule
 from protocol.config.spec import RunSpec
 from protocol.config.topology import Graph, first_split
+from protocol.privacy.terms import NO_GUARANTEE
 
 PlanWarning = tuple[str, str]  # its kind and text
 _OF_THE_SETTINGS = ("late-events", "graph-splits", "fixed-partners", "raw-samples")
@@ -19,9 +20,16 @@ def with_warnings(spec: RunSpec) -> RunSpec:
 
 def notes_on(spec: RunSpec) -> tuple[str, ...]:
     """What is worth knowing, though it leaves the result sound."""
-    if (split := _split(spec)) is None or not _is_repaired(spec):
-        return ()
-    return (f"the schedule cuts the graph at round {split}; overlay repair will link the parts",)
+    notes, privacy = [], spec.privacy
+    if (split := _split(spec)) is not None and _is_repaired(spec):
+        notes.append(f"the schedule cuts the graph at round {split}; overlay repair will link the parts")
+    if privacy.epsilon is not None:
+        notes.append(f"each member has a privacy budget of ε = {privacy.epsilon:g}, δ = {privacy.delta:g}")
+        if spec.data.folders and "private" not in spec.data.folders:
+            notes.append("warnings about a member's data, and its exact scores, are in its own local.jsonl")
+    elif "private" in spec.data.folders:
+        notes.append(NO_GUARANTEE)
+    return tuple(notes)
 
 
 def _warnings(spec: RunSpec) -> Iterator[PlanWarning]:

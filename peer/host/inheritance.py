@@ -23,8 +23,10 @@ from protocol.config.sizes import Schema
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record import events as e
+from protocol.record.files import write_atomically
 from protocol.record.folder import RunFolder
 from protocol.record.history import History
+from protocol.record.ledger import InheritedLedgers, inherited_ledgers
 from protocol.record.states import states_of
 
 
@@ -70,6 +72,8 @@ class Earlier:
     def is_still_there(self, member: int | None, now: RunSpec) -> bool:
         """Whether an earlier member's samples are in the new run too, as far as the settings tell."""
         before = self.spec
+        if now.privacy.epsilon is not None and before.privacy.epsilon is not None:
+            return False  # its budget may not pay for another set
         if not before.data.folders and not now.data.folders and before.data.source == now.data.source:
             # A leaver's samples are dealt again. Its set does no harm, but its statistics would count twice.
             return member in self.finished or (member is not None and now.trades_statistics)
@@ -110,6 +114,10 @@ def carried_on(spec: RunSpec, run: RunFolder, loaded: Sequence[Dataset], whole: 
     held = np.ones(schema.strata, bool)
     if whole and schema.classes:
         held = np.isin(np.arange(schema.strata), np.concatenate([data.train.labels for data in loaded]))
+    if spec.privacy.epsilon is not None:
+        ledgers = inherited_ledgers(earlier.run, earlier.spec, earlier.histories, spec)
+        write_atomically(InheritedLedgers.path(run), ledgers.model_dump_json(indent=1))
+        held[:] = True  # which classes members hold is theirs to release
     warnings = tuple(("inheritance", text) for text in _store_sets(spec, run, earlier, schema, held))
     return [replace(data, warnings=data.warnings + warnings) for data in loaded]
 

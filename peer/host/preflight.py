@@ -21,6 +21,7 @@ from peer.tasks.registry import build_model, make_task
 from peer.tasks.task import Task
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
+from protocol.config.topology import DEFAULT_DEGREE
 from protocol.errors import InputError
 from protocol.exchange.gossip import MAX_IN_FLIGHT, MAX_INBOX
 from protocol.record.folder import RunFolder
@@ -100,7 +101,8 @@ def _check_memory(
         computing = stored + (copies - 1) * model.values.nbytes + batch * _activation_bytes(task, model)
     need = 0
     for node in nodes:
-        degree = min(len(spec.neighbours[node]), spec.exchange.most_partners)
+        links = len(spec.neighbours[node]) if node < spec.members else DEFAULT_DEGREE  # of an invited member
+        degree = min(links, spec.exchange.most_partners)
         if spec.exchange.strategy == "gossip":
             travelling = min(degree, MAX_INBOX) + 2 * min(degree, MAX_IN_FLIGHT)
         else:

@@ -36,7 +36,8 @@ def conclude(spec: RunSpec, run: RunFolder, contexts: Mapping[int, Context]) -> 
     survivors = [peer["id"] for peer in summary["peers"] if peer["state"] == "finished"]
     leavers = [peer["id"] for peer in summary["peers"] if peer["state"] in GONE]
     shards = [contexts[node].shard.train for node in leavers if contexts]
-    if survivors and any(shards) and not spec.data.folders and summary["state"] != "interrupted":
+    may_look = not spec.data.folders and spec.privacy.epsilon is None  # no budget covers such a score
+    if survivors and any(shards) and may_look and summary["state"] != "interrupted":
         began, samples = time.monotonic(), Samples.joined(shards)
         if spec.evaluation.samples:
             samples = samples.take(

@@ -10,6 +10,8 @@ from peer.learning.flat import FlatModel
 from peer.learning.learner import Arrival, Learner
 from peer.methods.method import Method
 from peer.methods.registry import method_class
+from peer.privacy.budget import Budget
+from peer.privacy.coverage import check_covered
 from peer.tasks.task import Condensed, Task
 from protocol.config.sizes import ITEM_BYTES, MODEL, ArrayForm, SetFormat
 from protocol.config.spec import RunSpec
@@ -28,6 +30,8 @@ def rehearse(
     """
     samples = _some(shard, task)
     learner = Learner(method_class(spec), task, model, 0, samples)
+    if spec.privacy.epsilon is not None:
+        check_covered(learner.method)
     learner.train(0, 0, (), frozenset())
     shared = _check_shared(spec, learner, learner.outcome()[1])
     if spec.plugins.keys() & {"method", "task"}:
@@ -63,7 +67,7 @@ def _play_rounds(
 ) -> None:
     """Copies of the peer itself are its neighbours. Their number changes, and one round has none."""
     if spec.synthetic.use != "off":
-        made = _check_set(task, learner.method.set_format(), learner.method.condense(samples, 0))
+        made = _check_set(task, learner.method.set_format(), _condensed(learner.method, samples))
         unpacked = Samples(learner.method.unpack(made.inputs), made.labels)
         for origin in (0, 1):
             learner.add_set(origin, unpacked, task.counts(samples.labels).tolist())
@@ -82,6 +86,13 @@ def _play_rounds(
     learner.load_state_dict(saved, json.loads(json.dumps(state)))
     learner.adopt([Arrival(1, 1.0, arrays | {MODEL: learner.whole_model()}, len(samples))])
     evaluate(learner.model, task, samples)
+
+
+def _condensed(method: Method, samples: Samples) -> Condensed:
+    """Nothing leaves a rehearsal, so it spends no budget."""
+    if (epsilon := method.run.privacy.epsilon) is None:
+        return method.condense(samples, 0)
+    return method.condense_privately(samples, method.task.counts(samples.labels), Budget.of(epsilon), 0)
 
 
 def _check_set(task: Task, form: SetFormat, made: Condensed) -> Samples:

@@ -3,7 +3,9 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from peer.learning.attributes import Arrays, SavedAttributes
 from peer.learning.batches import Batch, Stream
 from peer.learning.cuda_graph import captured
 from peer.learning.flat import FlatModel
+from peer.learning.limits import Limits, Source
 from peer.learning.schedule import optimizer_for, rate_at
 from peer.learning.transfer import download, upload
 from peer.methods.method import Method, Peer, Received, Round
@@ -35,6 +38,14 @@ class Arrival(NamedTuple):
     restart: bool = False  # the link's two ends disagree on its past
 
 
+class Size(NamedTuple):
+    """A peer's shard, as others may know it."""
+
+    samples: int
+    counts: np.ndarray  # of each class
+    of_all: float | None = None  # the samples of all members, where one dealer knows them
+
+
 def seed_libraries(seed: int) -> None:
     """Users' code draws from these generators. Seeded in each round, they need no place in a checkpoint."""
     torch.manual_seed(seed)
@@ -43,23 +54,31 @@ def seed_libraries(seed: int) -> None:
 
 
 class Learner:
-    def __init__(self, method: type[Method], task: Task, model: FlatModel, me: int, shard: Samples) -> None:
+    def __init__(
+        self,
+        method: type[Method],
+        task: Task,
+        model: FlatModel,
+        me: int,
+        shard: Samples,
+        size: Size | None = None,
+    ) -> None:
+        """A private peer gives it an empty `shard`, and the `size` that it has released."""
+        size = size or Size(len(shard), task.counts(shard.labels))
         self.model = model
+        self.limits = Limits(task, model, shard, size.of_all)
+        self.private_gradient: Callable[[Method, Batch | None], Tensor | None] | None = None  # DP-SGD
         self._task = task
         self._settings = settings = task.run
         self._shard = shard
         self._random = np.random.default_rng([settings.seed, me])
         self._metrics: dict[str, list[float | Tensor]] = defaultdict(list)
         seed_libraries(settings.seed * 2**16 + me)
-        self.method = method(Peer(me, settings, task, model, len(shard), self._note_metric))
-        if self.method.optimizer is None and "train.momentum" not in method.handles:
-            self.method.optimizer = optimizer_for(settings.train, self.method.iterate, model.gradient)
-        unsaved = {name for base in method.__mro__ for name in vars(base).get("unsaved", ())}
-        self._attributes = SavedAttributes(self.method, unsaved, model)
+        self._make_method(method, Peer(me, settings, task, model, size.samples, self._note_metric))
         self._sets: dict[int, Samples] = {}
         self._has_new_sets = False
         self._all_samples = 0  # where it has not heard of all members, the others count as much as those
-        self._counts = {me: task.counts(shard.labels)}
+        self._counts = {me: size.counts}  # as each member claims them
         self._gone: Collection[int] | None = None  # as the method last heard it
         self._streams: list[Stream] = []  # the real samples, then any replayed ones
         self._restored_order = np.empty(0, np.int64)
@@ -67,11 +86,38 @@ class Learner:
         self._has_loss = False  # a peer without samples has none, nor a method that takes no steps
         self._loss = torch.zeros((), device=model.device)
 
+    def _make_method(self, method: type[Method], peer: Peer) -> None:
+        self.method = method(peer)
+        if self.method.optimizer is None and "train.momentum" not in method.handles:
+            self.method.optimizer = optimizer_for(peer.run.train, self.method.iterate, self.model.gradient)
+        unsaved = {name for base in method.__mro__ for name in vars(base).get("unsaved", ())}
+        self._attributes = SavedAttributes(self.method, unsaved, self.model)
+
+    def start_over(self, without: Source) -> None:
+        """After the model has diverged, and has been given its initial weights again."""
+        if without.kind == "set":
+            self.drop_set(without.member)
+        self._make_method(type(self.method), self.method.peer)
+        self._note_new_sets()
+
     def add_set(self, origin: int, samples: Samples, counts: Sequence[int]) -> None:
+        if origin == self.method.peer.id:
+            self.limits.note_own_samples(samples)
+        elif not self.limits.admits_set(origin, samples):
+            return
         self._sets[origin] = samples
         self._counts[origin] = np.array(counts)
+        self._note_new_sets()
+
+    def drop_set(self, origin: int) -> None:
+        """Forget another member's set and counts."""
+        if self._sets.pop(origin, None) is not None:
+            del self._counts[origin]
+            self._note_new_sets()
+
+    def _note_new_sets(self) -> None:
         self._gone = self._run_step = None
-        self._has_new_sets = True
+        self._has_new_sets = bool(self._sets)
 
     def forget_link(self, peer: int) -> None:
         self.method.links.pop(peer, None)
@@ -80,10 +126,12 @@ class Learner:
         if self._has_new_sets:
             self._has_new_sets, self._sets = False, dict(sorted(self._sets.items()))
             self.method.sets_changed(self._sets)
+            if self._settings.trades_statistics and not self.model.weights.isfinite().all():
+                raise FloatingPointError("the members' statistics give a model that is not finite")
         if gone != self._gone:
-            self._gone = gone
-            self.method.members_changed(self._counts, gone)
-            heard_of = sum(int(counts.sum()) for counts in self._counts.values())
+            self._gone, self._run_step, believed = gone, None, self._believed_counts()
+            self.method.members_changed(believed, gone)
+            heard_of = sum(int(counts.sum()) for counts in believed.values())
             self._all_samples = heard_of * max(1, self.method.peer.members // len(self._counts))
         if self._settings.plugins:
             seed_libraries(int(self._random.integers(2**62)))
@@ -102,10 +150,26 @@ class Learner:
                 assert self._run_step
                 self._run_step()
 
+    def _claims(self) -> dict[int, int]:
+        return {member: sum(counts.tolist()) for member, counts in self._counts.items()}
+
+    def _believed_counts(self) -> dict[int, np.ndarray]:
+        claims = self._claims()
+        believed = self.limits.believed(claims, self.method.peer.id)
+        return {
+            member: counts
+            if believed[member] == claims[member]
+            else (counts * (believed[member] / claims[member])).astype(np.int64)
+            for member, counts in self._counts.items()
+        }
+
     def _prepare_step(self) -> Callable[[], None]:
         """Lay out the batches for the sets in hand."""
         settings, task, device = self._settings, self._task, self.model.device
-        pool = self.method.training_samples(self._shard, self._sets)
+        shard = self._shard
+        if settings.privacy.epsilon is not None and settings.synthetic.use == "merge":
+            shard = self._sets.get(self.method.peer.id, shard)  # which stands in for the real samples
+        pool = self.method.training_samples(shard, self._sets)
         real = Stream(pool, settings.train.batch_size, task.augmentation(synthetic=False), device)
         real.order = self._order[self._order < real.samples]
         self._streams = [real]
@@ -113,7 +177,7 @@ class Learner:
             size, augmentation = settings.synthetic.batch_size, task.augmentation(synthetic=True)
             self._streams.append(Stream(replayed, size, augmentation, device, by_class=bool(task.classes)))
         recordable = not settings.plugins and self.method.optimizer is None and not settings.trades_statistics
-        if device == "cuda" and settings.cuda_graphs and recordable:
+        if device == "cuda" and settings.cuda_graphs and recordable and not self.private_gradient:
             state = [value for value in vars(self.method).values() if isinstance(value, Tensor)]
             return captured(self._step, [self.model.values, self._loss, *self.model.counters, *state])
         return self._step
@@ -127,9 +191,21 @@ class Learner:
         if loaded := [stream.load() for stream in self._streams if stream.size]:
             inputs, labels = loaded[0] if len(loaded) == 1 else map(torch.cat, zip(*loaded, strict=True))
             batch = Batch(self._task.inputs(inputs), labels, real=self._streams[0].size)
+        if self.private_gradient:
+            with self._unheard():
+                self.model.released = self.private_gradient(self.method, batch)
         if (loss := self.method.train_step(batch)) is not None:
             self._loss.add_(loss.detach())
             self._has_loss = True
+
+    @contextmanager
+    def _unheard(self) -> Iterator[None]:
+        """What the method logs or warns of inside is thrown away, as it may tell of real samples."""
+        warnings = self.method.peer.warnings
+        metrics, self._metrics, before = self._metrics, defaultdict(list), len(warnings)
+        yield
+        self._metrics = metrics
+        del warnings[before:]
 
     def outcome(self, share: bool = True) -> tuple[float | None, Arrays]:
         """The mean loss of the round's steps, if any had samples, and copies of what the method shares."""
@@ -137,10 +213,12 @@ class Learner:
             {name: self._for_wire(tensor) for name, tensor in self.method.share().items()} if share else {}
         )
         total, *copies = download([self._loss, *shared.values()], self.model.device)
+        arrays = dict(zip(shared, copies, strict=True))
         if share:
             self.method.sent = shared
+            self.limits.note_own_tensors(arrays)
         steps = self.method.round.steps if self._has_loss else 0
-        return float(total) / steps if steps else None, dict(zip(shared, copies, strict=True))
+        return float(total) / steps if steps else None, arrays
 
     def whole_model(self) -> np.ndarray:
         """For a neighbour that catches up, where the method itself shares less."""
@@ -157,13 +235,34 @@ class Learner:
         if self._settings.exchange.strategy != "rounds":
             # Mixing does not follow each send, and may come before any: gaps are to the model as it is now.
             self.method.sent = {**self.method.sent, MODEL: self.model.values}
-        self.method.mix([self._received(arrival) for arrival in arrivals])
+        self.method.mix(self._admitted(arrivals))
+        self._keep_variances_positive()
 
     def adopt(self, arrivals: Sequence[Arrival]) -> None:
-        self.method.adopt([self._received(arrival) for arrival in arrivals])
+        received, claimed = self._admitted(arrivals), {arrival.peer: arrival.samples for arrival in arrivals}
+        if {other.peer: other.samples for other in received} != claimed:  # the weights must still add up to 1
+            by_samples = self._settings.exchange.strategy == "federated"
+            weights = [max(1, other.samples) if by_samples else other.weight for other in received]
+            shares = zip(received, weights, strict=True)
+            received = [replace(other, weight=weight / sum(weights)) for other, weight in shares]
+        if received or not arrivals:
+            self.method.adopt(received)
+            self._keep_variances_positive()
 
-    def _received(self, arrival: Arrival) -> Received:
-        return Received(arrival.peer, arrival.weight, arrival.samples, partial(self._read, arrival.arrays))
+    def _admitted(self, arrivals: Sequence[Arrival]) -> list[Received]:
+        claims = self._claims() | {arrival.peer: arrival.samples for arrival in arrivals}
+        believed, received = self.limits.believed(claims, self.method.peer.id), []
+        for peer, weight, arrays, *_ in arrivals:
+            if self.limits.admits_tensors(peer, weight, arrays):
+                received.append(Received(peer, weight, believed[peer], partial(self._read, arrays)))
+            else:
+                self.forget_link(peer)
+        return received
+
+    def _keep_variances_positive(self) -> None:
+        for name, buffer in self.model.module.named_buffers() if len(self.model.statistics) else ():
+            if name.endswith("running_var"):
+                buffer.data.clamp_(min=0)
 
     def _read(self, arrays: Mapping[str, np.ndarray], name: str) -> Tensor:
         tensor = upload(arrays[name], self.model.device)

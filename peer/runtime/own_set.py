@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,37 +22,53 @@ from protocol.record import events as e
 from protocol.wire.messages import SyntheticSet
 
 
-def own_set(context: Context, method: Method, store: Store) -> SyntheticSet:
+class Made(NamedTuple):
+    set: Condensed
+    cached: bool
+
+
+def no_samples(context: Context) -> Samples:
+    """A set of none."""
+    form = context.sizes.sets
+    return Samples(np.zeros((0, *form.most), form.dtype), context.shard.train.labels[:0])
+
+
+def own_set(context: Context, store: Store, counts: np.ndarray, make: Callable[[], Made]) -> SyntheticSet:
     """What this peer shares. With `synthetic.use` off, that is its class counts alone."""
-    spec, shard = context.spec, context.shard.train
-    samples = Samples(np.zeros((0, *context.sizes.sets.most), context.sizes.sets.dtype), shard.labels[:0])
+    spec, samples = context.spec, no_samples(context)
     if spec.synthetic.use != "off":
         store.log(e.Condensing())
-        began, path = time.monotonic(), _cache_path(context, method)
-        cached = _read(path)
-        made = cached or _condense(context, method, path)
+        began = time.monotonic()
+        made, cached = make()
         samples = made.samples
+        strata = samples.labels if context.sizes.classes else np.zeros(len(samples), int)
         store.log(
             e.Condensed(
                 images=len(samples),
                 bytes=samples.inputs.nbytes,
                 withheld=made.withheld,
                 nearest=made.nearest,
-                classes=np.flatnonzero(method.task.counts(samples.labels)).tolist(),
-                cached=bool(cached),
+                classes=np.unique(strata).tolist(),
+                cached=cached,
                 seconds=round(time.monotonic() - began, 3),
             )
         )
-    return as_set(
-        context.me,
-        spec.set_due(context.me),
-        method.task.counts(shard.labels).tolist(),
-        samples,
-        context.sizes,
-    )
+    return as_set(context.me, spec.set_due(context.me), counts.tolist(), samples, context.sizes)
 
 
-def _seed(context: Context) -> int:
+def condensed(context: Context, method: Method) -> Made:
+    """The set of a peer without a privacy budget."""
+    path = _cache_path(context, method)
+    if cached := read_condensed(path):
+        return Made(cached, cached=True)
+    seed_libraries(seed_of(context))
+    made = method.condense(context.shard.train, seed_of(context))
+    if path:
+        write_condensed(path, made)
+    return Made(made, cached=False)
+
+
+def seed_of(context: Context) -> int:
     return context.spec.seed * 2**16 + context.me
 
 
@@ -59,13 +77,13 @@ def _cache_path(context: Context, method: Method) -> Path | None:
     if "task" in context.spec.plugins or type(method).condense is not Method.condense:
         return None
     recipe = context.spec.synthetic.model_dump(include={"recipe", "iterations", "size_rule", "source"})
-    terms = (condense.VERSION, context.spec.task, context.shard.digest, recipe, _seed(context))
+    terms = (condense.VERSION, context.spec.task, context.shard.digest, recipe, seed_of(context))
     key = hashlib.sha256(repr((*terms, context.placement.device)).encode())
     folder = writable_cache("sets")
     return folder and folder / f"{key.hexdigest()[:32]}.npz"
 
 
-def _read(path: Path | None) -> Condensed | None:
+def read_condensed(path: Path | None) -> Condensed | None:
     if path is None or not path.exists():
         return None
     with contextlib.suppress(DamagedFileError), reading(path), np.load(path) as file:
@@ -74,11 +92,6 @@ def _read(path: Path | None) -> Condensed | None:
     return None
 
 
-def _condense(context: Context, method: Method, path: Path | None) -> Condensed:
-    seed_libraries(_seed(context))
-    made = method.condense(context.shard.train, _seed(context))
-    if path:
-        nearest = [] if made.nearest is None else [made.nearest]
-        samples = made.samples
-        write_npz(path, packed=samples.inputs, labels=samples.labels, withheld=made.withheld, nearest=nearest)
-    return made
+def write_condensed(path: Path, made: Condensed) -> None:
+    nearest, samples = [] if made.nearest is None else [made.nearest], made.samples
+    write_npz(path, packed=samples.inputs, labels=samples.labels, withheld=made.withheld, nearest=nearest)

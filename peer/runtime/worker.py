@@ -7,22 +7,27 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
+import torch
 
 from peer.data.records import Samples
-from peer.learning.evaluation import evaluate, sketch
-from peer.learning.learner import Arrival, Learner
-from peer.methods.registry import method_class
+from peer.learning.learner import Arrival
+from peer.privacy.gate import open_gate
 from peer.runtime.allocator import release_freed_memory
 from peer.runtime.context import Context
-from peer.runtime.formats import read_set, set_files, write_npz, write_tensors
+from peer.runtime.formats import read_set, read_tensors, set_files, write_npz, write_tensors
+from peer.runtime.initial import UNSAVED
 from peer.runtime.own_set import own_set
 from peer.runtime.store import Checkpoint, Store
 from protocol.node import actions as a
 from protocol.record import events as e
 from protocol.wire import payload
 from protocol.wire.messages import SyntheticSet
+
+Result = TypeVar("Result")
 
 
 class Worker(threading.Thread):
@@ -64,32 +69,29 @@ class Worker(threading.Thread):
 
     def _prepare(self) -> a.Ready:
         context = self._context
-        spec, shard, sizes = context.spec, context.shard.train, context.sizes
-        self._task, model = context.load_model()
-        self._learner = Learner(method_class(spec), self._task, model, context.me, shard)
+        spec, sizes = context.spec, context.sizes
+        self._gate = gate = open_gate(context, self._store, *context.load_model())
+        self._learner = gate.learner()
         self._store.keep_digests(context.shard, context.run)
         if self._saved:
             self._learner.load_state_dict(self._saved.arrays, self._saved.state["learner"])
             self._saved = None
         self._store.log(
             e.Ready(
-                samples=len(shard),
-                class_counts=self._task.counts(shard.labels).tolist(),
+                samples=gate.size.samples,
+                class_counts=gate.size.counts.tolist(),
                 classes=list(sizes.classes),
                 shape=list(sizes.shape),
                 values=sizes.values,
             )
         )
-        for kind, text in context.shard.warnings:
-            self._store.log(e.Warned(topic=kind, text=text))
+        gate.log_data_warnings()
         self._add_inherited_sets()
         own = self._own_set() if spec.spreads_sets or spec.synthetic.use == "only" else None
-        # Gossip peers all take the mean number of steps, or small ones would finish early and untrained.
-        even = spec.exchange.strategy == "gossip" and context.shard.mean_samples
-        steps = spec.train.local_steps or math.ceil((even or len(shard)) / spec.train.batch_size)
+        gate.begin_training(self._learner)
         self._log_warnings()
         release_freed_memory()
-        return a.Ready(len(shard), steps, own)
+        return a.Ready(gate.size.samples, gate.steps_a_round, own)
 
     def _add_inherited_sets(self) -> None:
         for held, _, _ in map(read_set, set_files(self._context.run.inherited)):
@@ -99,7 +101,8 @@ class Worker(threading.Thread):
 
     def _own_set(self) -> SyntheticSet:
         context = self._context
-        own = self._stored_own or own_set(context, self._learner.method, self._store)
+        make = partial(self._gate.condense, self._learner.method)
+        own = self._stored_own or own_set(context, self._store, self._gate.size.counts, make)
         if context.spec.synthetic.use != "off" and not self._stored_own:
             samples = self._unpacked(own)
             if not context.sizes.sets.allows(samples.inputs.shape[1:]):  # `--from` may read it as a set
@@ -115,12 +118,11 @@ class Worker(threading.Thread):
 
     def _do(self, job: a.Job) -> a.Input | None:
         learner = self._learner
-        if not isinstance(job, a.AddSets | a.ForgetLink):
+        if not isinstance(job, a.AddSets | a.DropSet | a.ForgetLink):
             self._log_metrics(job.round if isinstance(job, a.TrainSteps | a.Merge) else -1)
         match job:
             case a.TrainSteps():
-                learner.train(job.round, job.steps, job.neighbours, job.gone | self._inherited)
-                return self._trained(job)
+                return self._unless_ruined(partial(self._train, job))
             case a.Merge():
                 arrivals = [
                     Arrival(p.peer, p.weight, payload.split(p.payload, self._tensors), p.samples, p.restart)
@@ -130,25 +132,43 @@ class Worker(threading.Thread):
             case a.AddSets():
                 for held in job.sets:
                     learner.add_set(held.origin, self._unpacked(held), held.counts)
+            case a.DropSet():
+                learner.drop_set(job.origin)
             case a.ForgetLink():
                 learner.forget_link(job.peer)
             case a.Evaluate():
-                self._evaluate(job.round, final=False)
+                self._gate.log_scores(job.round, final=False)
             case a.Checkpoint():
                 arrays, learnt = learner.state_dict()
                 state = {"node": job.state, "learner": learnt, "shard": self._context.shard.digest}
                 self._store.save_checkpoint(job.round, Checkpoint(arrays, state))
             case a.Conclude():
-                self._refuse_unless_finite(learner.whole_model())  # the last step may have ruined it
+                self._gate.close()
+                self._unless_ruined(lambda: self._refuse_unless_finite(learner.whole_model()))
+                self._log_warnings()
                 write_tensors(self._store.folder.model, learner.model.state_dict())
                 if job.state == "finished":
                     self._store.log(e.Evaluating())
-                    self._evaluate(job.round - 1, final=True)
+                    self._gate.log_scores(job.round - 1, final=True)
                 return a.Concluded()
         return None
 
-    def _trained(self, job: a.TrainSteps) -> a.Trained:
+    def _unless_ruined(self, work: Callable[[], Result]) -> Result:
+        """Do the work. If the model diverges, and another member may be why, begin again without that one."""
+        context, learner = self._context, self._learner
+        while True:
+            try:
+                return work()
+            except (FloatingPointError, torch.linalg.LinAlgError):
+                if not (suspect := learner.limits.bar_suspect(anyone=learner.method.peer.among_strangers)):
+                    raise
+                initial = read_tensors(context.run.initial)[0]
+                learner.model.load_state_dict({k: v for k, v in initial.items() if not k.startswith(UNSAVED)})
+                learner.start_over(without=suspect)
+
+    def _train(self, job: a.TrainSteps) -> a.Trained:
         sizes = self._context.sizes
+        self._learner.train(job.round, job.steps, job.neighbours, job.gone | self._inherited)
         loss, shared = self._learner.outcome(job.share)
         if loss is not None and not math.isfinite(loss):
             raise FloatingPointError(f"the loss became {str(loss).replace('nan', 'NaN')}; try a lower --lr")
@@ -180,27 +200,16 @@ class Worker(threading.Thread):
         name, warnings = self._context.spec.name(self._context.me), self._learner.method.peer.warnings
         while warnings:
             self._store.log(e.Warned(topic="method", text=f"peer {name}: {warnings.pop(0)}"))
-
-    def _evaluate(self, round_trained: int, final: bool) -> None:
-        context, began, model = self._context, time.monotonic(), self._learner.model
-        caps = (context.spec.evaluation.samples, None if final else context.spec.evaluation.curve_samples)
-        test = context.shard.test.head(min(filter(None, caps), default=None))
-        if not len(test):
-            return
-        scores = evaluate(model, self._task, test)
-        own_keys = {
-            name: scores.pop(name) for name in (*e.CLASS_METRICS, "class_recall", "loss") if name in scores
-        }
-        evaluation = e.Evaluation(
-            round=round_trained,
-            final=final,
-            samples=len(test),
-            **own_keys,
-            metrics=scores,
-            sketch=sketch(model),
-            seconds=round(time.monotonic() - began, 4),
-        )
-        self._store.log(evaluation)
+        for member, text in self._learner.limits.warnings:
+            other = "of an earlier run" if member in self._inherited else self._context.spec.name(member)
+            self._store.log(e.Warned(topic="limit", text=f"peer {name}: member {other} {text}"))
+        self._learner.limits.warnings.clear()
 
 
-_WORK_NAMES: dict[type, str] = {a.TrainSteps: "train", a.AddSets: "use", a.ForgetLink: "merge"}  # in `end`
+# As the event `end` names them.
+_WORK_NAMES: dict[type, str] = {
+    a.TrainSteps: "train",
+    a.AddSets: "use",
+    a.DropSet: "use",
+    a.ForgetLink: "merge",
+}

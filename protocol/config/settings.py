@@ -37,6 +37,8 @@ class Data(Strict):
     min_count: int = Field(default=5, ge=1)  # the fewest rows behind a mean or a name in a site's summary
     summaries: tuple[str, ...] = ()  # files with the sites' summaries, which then decide the preprocessing
     validation: float = Field(default=0, ge=0, le=0.5)  # score on this tail of each training class
+    # Where there is no test split: a fifth of each class, or the samples that their own content picks.
+    holdout: Literal["classes", "content"] = "classes"
 
 
 class ModelSettings(Strict):
@@ -111,6 +113,7 @@ class Exchange(Strict):
     catch_up: int | None = Field(default=None, ge=1)  # take neighbours' models after so long a pause
     every: int = Field(default=1, ge=1)  # gossip: steps between two exchanges
     fraction: float = Field(default=1, gt=0, le=1)  # federated: the share of clients in a round
+    max_samples: int | None = Field(default=None, ge=1)  # the most that another member is counted for
 
     @property
     def most_partners(self) -> int:
@@ -123,6 +126,7 @@ class Network(Strict):
     silence: Seconds = 8
     startup: Seconds | None = None  # None: ten seconds on one machine, an hour across several
     restart_after: float | None = Field(default=None, ge=0)  # restart killed peers after so many seconds
+    pace: float = Field(default=0, ge=0, le=86_400)  # the least seconds a round, so that a group lasts
     max_message: int = Field(default=256 * 2**20, ge=1024, le=MAX_MESSAGE)
 
 
@@ -141,9 +145,8 @@ class Privacy(Strict):
     delta: float = Field(default=1e-5, ge=1e-10, le=1e-2)
     # The budget is spent in this order. Each share is of what is left by then, and the set takes the rest.
     columns: float = Field(default=0.15, gt=0, lt=1)  # a table's summary
-    scores: float = Field(default=0.02, ge=0, lt=1)  # the last scores on the member's own test samples
-    counts: float = Field(default=0.02, gt=0, lt=1)  # the samples of each class
-    training: Share | None = None  # DP-SGD. None: all without sets, and nothing with them
+    counts: float = Field(default=0.05, gt=0, lt=1)  # the samples of each class
+    training: Share | None = None  # DP-SGD. None: as `Settings.training_share` says
     clip: float = Field(default=1, gt=0)  # the length to which DP-SGD cuts each sample's gradient
 
 
@@ -182,7 +185,20 @@ class Settings(Strict):
             raise ValueError("synthetic.source=real shares raw samples, so it does not go with data.folders")
         if self.data.test and not self.data.folders:
             raise ValueError("data.test goes with data.folders")
+        if self.privacy.epsilon is not None and (leak := self._uncovered):
+            raise ValueError(f"no privacy budget covers {leak}; change that, or give --epsilon none")
         return self
+
+    @property
+    def _uncovered(self) -> str | None:
+        """A setting under which one sample would move others between the splits, or leave as it is."""
+        if self.synthetic.source == "real":
+            return "synthetic.source=real, which shares raw samples"
+        if self.data.folders and self.data.validation:
+            return "data.validation on members' own data"
+        if self.data.folders and self.data.holdout != "content":
+            return f"data.holdout={self.data.holdout} on members' own data"
+        return None
 
     @property
     def plugins(self) -> dict[str, Plugin]:
@@ -204,6 +220,20 @@ class Settings(Strict):
     def trades_statistics(self) -> bool:
         """Whether sets hold no samples, but what the method makes of them. Those are used as they come."""
         return self.synthetic.use == "statistics"
+
+    @property
+    def training_share(self) -> float:
+        """What DP-SGD gets of a private member's budget, once its counts are released."""
+        if self.synthetic.use in ("off", "only", "statistics"):
+            return float(self.synthetic.use == "off")
+        if self.privacy.training is not None:
+            return self.privacy.training
+        return 0.5 if self.model.lora else 0  # sets hold an encoder's vectors, which teach LoRA nothing
+
+    @property
+    def scores_on_own_samples(self) -> bool:
+        """Whether each member's test samples are its own, and not a set that all have."""
+        return bool(self.data.folders) and not self.data.test
 
     @property
     def spreads_sets(self) -> bool:

@@ -1,6 +1,6 @@
 """Warnings about synthetic sets: those that were thinned, and the classes for which no set stands in."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from protocol.config.spec import RunSpec
@@ -34,6 +34,26 @@ def untrained_classes(spec: RunSpec, histories: Histories) -> Warnings:
             yield "untrained", text
 
 
+def classes_without_set(spec: RunSpec, histories: Histories) -> Warnings:
+    """Known as soon as every member has made its set."""
+    starters = [
+        history for node, history in histories.items() if node < spec.nodes and node not in spec.joins
+    ]
+    made = [history.last(e.Condensed) for history in histories.values()]
+    is_known = all(history.last(e.Condensed) for history in starters) and not spec.from_run
+    if spec.synthetic.use != "replay" or not spec.edges or not starters or not is_known:
+        return
+    if any(each and each.classes is None for each in made):
+        return
+    held = sum((Counter(_held(history)) for history in starters), Counter[int]())
+    if bare := held.keys() - {label for each in made if each for label in each.classes or ()}:
+        yield (
+            "no-set",
+            f"no synthetic set stands in for {_named(starters[0], bare, held)}: too few, or unfit, to "
+            "condense. If the holders leave, only what the model has learnt by then is kept",
+        )
+
+
 def unprotected_classes(spec: RunSpec, histories: Histories, states: Mapping[int, str]) -> Warnings:
     """What departed members took with them, in a run whose sets were meant to keep it."""
     if spec.synthetic.use in ("off", "only") or not spec.edges or logged_elsewhere(histories):
@@ -44,7 +64,7 @@ def unprotected_classes(spec: RunSpec, histories: Histories, states: Mapping[int
     for got in (got for history in survivors for got in history.experience.sets.values()):
         if spec.set_due(got.origin) < spec.train.rounds:
             copies[got.origin].append(got)
-    at_risk = _mostly_gone(survivors, departed.values()) - _replayed(survivors, copies.values())
+    at_risk = _mostly_gone(survivors, departed.values()) - _replayed(survivors, copies.values(), histories)
     for node, history in departed.items():
         held, made = _held(history), history.last(e.Condensed)
         if node not in copies and (held or not history.last(e.Ready)):
@@ -55,7 +75,8 @@ def unprotected_classes(spec: RunSpec, histories: Histories, states: Mapping[int
             cause = "its set was thinned" if exposed & set(made.classes) else "too few, or unfit, to condense"
             cause += f" (the audit withheld {made.withheld:,} near copies)" * bool(made.withheld)
             text = f"peer {spec.name(node)} is gone, and no set stands in for {_named(history, exposed)}"
-            yield "unprotected", f"{text}: {cause}"
+            kept = "; only what the model had learnt by then is kept" * bool(getattr(spec.train, "distil", 0))
+            yield "unprotected", f"{text}: {cause}{kept}"
 
 
 def _held(history: History) -> dict[int, int]:
@@ -73,16 +94,22 @@ def _mostly_gone(survivors: Iterable[History], departed: Iterable[History]) -> s
     return {label for label, surplus in balance.items() if surplus < 0}
 
 
-def _replayed(survivors: Iterable[History], copies: Iterable[list[e.SetArrived]]) -> set[int]:
+def _replayed(
+    survivors: Iterable[History], copies: Iterable[list[e.SetArrived]], histories: Histories
+) -> set[int]:
     """The classes of which some survivor has synthetic samples."""
     own = filter(None, (history.last(e.Condensed) for history in survivors))
-    sets: list[e.Condensed | e.SetArrived] = [*own, *(got for each in copies for got in each)]
-    return {label for held in sets for label in held.classes or ()}
+    sets: list[e.Condensed | e.SetArrived | None] = [*own]
+    for got in (got for each in copies for got in each):
+        # A log that was handed to a collector leaves a set's classes to its origin's.
+        is_told = got.classes is not None or not got.images or got.origin not in histories
+        sets.append(got if is_told else histories[got.origin].last(e.Condensed))
+    return {label for held in filter(None, sets) for label in held.classes or ()}
 
 
-def _named(history: History, labels: Iterable[int]) -> str:
-    """Some of a peer's classes, the largest first, each with its number of samples."""
-    ready, held = history.last(e.Ready), _held(history)
+def _named(history: History, labels: Iterable[int], held: Mapping[int, int] | None = None) -> str:
+    """Some classes, the largest first, each with its number of samples: the peer's own, or those `held`."""
+    ready, held = history.last(e.Ready), held or _held(history)
     if not ready or not ready.classes:
         return f"{sum(held.values()):,} samples"
     ordered = sorted(labels, key=lambda label: (-held[label], label))

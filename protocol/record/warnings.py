@@ -3,8 +3,14 @@
 from collections.abc import Mapping
 
 from protocol.config.spec import RunSpec
+from protocol.privacy.terms import NO_GUARANTEE, brings_own_data
 from protocol.record.history import Histories, History
-from protocol.record.set_warnings import thinned_sets, unprotected_classes, untrained_classes
+from protocol.record.set_warnings import (
+    classes_without_set,
+    thinned_sets,
+    unprotected_classes,
+    untrained_classes,
+)
 from protocol.record.states import logged_elsewhere, pauses_to_the_end
 from protocol.record.wording import Warnings, peers
 
@@ -18,10 +24,20 @@ def warnings_of(
     """
     found = [*spec.warnings, *(warning for history in histories.values() for warning in history.warnings)]
     found += [*_dropped(spec, histories), *thinned_sets(spec, histories), *untrained_classes(spec, histories)]
+    found += classes_without_set(spec, histories)
+    if spec.privacy.epsilon is None and brings_own_data(spec):
+        found.append(("no-privacy", NO_GUARANTEE))
     if over and "finished" in states.values():
         found += [*_outside_the_means(spec, histories, states), *_outages(spec, histories)]
         found += [*_joiners_without_model(spec, histories), *unprotected_classes(spec, histories, states)]
     return [{"kind": kind, "text": text} for kind, text in dict.fromkeys(found)]
+
+
+def before_training(spec: RunSpec, histories: Histories) -> Warnings:
+    """Those that are worth stopping a run for, so that they are shown without waiting for its end."""
+    for history in histories.values():
+        yield from (warning for warning in history.warnings if warning[0] == "too-small")
+    yield from classes_without_set(spec, histories)
 
 
 def _dropped(spec: RunSpec, histories: Histories) -> Warnings:

@@ -1,7 +1,7 @@
 """Tables and text as data sets. docs/tables.md gives the rules.
 
 A file becomes a `Sheet` of text cells. Each site's training rows give a `SiteSummary`, the summaries merge
-into one `Encoding`, and that turns rows into inputs. Nothing here imports torch.
+into one `Encoding`, and that turns rows into inputs. Only `noised.py` imports torch.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,26 +18,38 @@ from peer.data.tables.cells import composed, to_numpy
 from peer.data.tables.encoding import Encoding
 from peer.data.tables.files import is_table, is_text, read_table, read_texts
 from peer.data.tables.merge import unknown_columns
+from peer.data.tables.sheet import Warnings
 from peer.data.tables.sources import files_in, holds_tables
-from peer.data.tables.summary import SummaryFile
-from peer.data.tables.targets import wanted_classes
-from protocol.config.settings import Data
+from peer.data.tables.summary import SiteSummary, SummaryFile
+from peer.data.tables.targets import class_names, wanted_classes
+from protocol.config.settings import Data, Privacy
 from protocol.errors import InputError
 from protocol.record.files import write_atomically
 
 __all__ = ["blank", "holds_tables", "load", "load_each", "read_inputs", "write_summary"]
 
+EXACT = Privacy()
 
-def load(data: Data, preprocessing: dict[str, Any] | None = None, *, group_by: str | None = None) -> Dataset:
+
+def load(
+    data: Data,
+    preprocessing: dict[str, Any] | None = None,
+    privacy: Privacy = EXACT,
+    *,
+    group_by: str | None = None,
+) -> Dataset:
     """`data.source`, site after site in the files' order. `group_by` stands for a partition `column:NAME`."""
     if group_by:
         data = data.model_copy(update={"partition": f"column:{group_by}"})
-    encoding = assemble.agreed_encoding(data, preprocessing)
+    encoding = assemble.agreed_encoding(data, preprocessing, privacy)
     source = assemble.read(data.source, data, encoding)
     classes = wanted_classes(data)
     if classes:
         classes = encoding.classes if encoding else choose(classes, sites.class_names(source))
-    (dataset,) = assemble.datasets([source], None, classes, data, encoding)
+    # Where members bring their own tables, this one is the planner's example, and is known to all.
+    (dataset,) = assemble.datasets(
+        [source], None, classes, data, encoding, EXACT if data.folders else privacy
+    )
     for purpose, samples in (("train", dataset.train), ("score", dataset.test)):
         if not len(samples):
             raise InputError(
@@ -47,25 +59,34 @@ def load(data: Data, preprocessing: dict[str, Any] | None = None, *, group_by: s
 
 
 def load_each(
-    data: Data, sources: Sequence[str], preprocessing: dict[str, Any] | None = None
+    data: Data, sources: Sequence[str], preprocessing: dict[str, Any] | None = None, privacy: Privacy = EXACT
 ) -> list[Dataset]:
     """One data set for each source, all with one encoding. Any split may be empty.
 
     With `data.test`, nothing is held out, and every test split is that source's (or all of it, if it is not
     split). Calls that see different sources agree only if given `preprocessing` or `data.summaries`.
     """
-    encoding = assemble.agreed_encoding(data, preprocessing)
+    encoding = assemble.agreed_encoding(data, preprocessing, privacy)
     found = [assemble.read(source, data, encoding) for source in sources]
     exam = assemble.read(data.test, data, encoding) if data.test else None
-    return assemble.datasets(found, exam, wanted_classes(data), data, encoding)
+    return assemble.datasets(found, exam, wanted_classes(data), data, encoding, privacy)
 
 
-def write_summary(data: Data, source: str, out: Path) -> tuple[tuple[str, str], ...]:
+def write_summary(
+    data: Data, source: str, out: Path, privacy: Privacy = EXACT
+) -> tuple[tuple[str, str], ...]:
     """Write the summary of one member's training rows, for `data.summaries`. Returns the warnings."""
     found = assemble.read(source, data, None)
     train, _ = sites.split(found, wanted_classes(data), data, hold=not data.test)
-    summaries = tuple(sites.summarize(part, found.text, data) for part in train)
-    write_atomically(out, SummaryFile(sites=summaries).model_dump_json(indent=1) + "\n")
+    if privacy.epsilon is None:
+        summaries, releases = [sites.summarize(part, found.text, data) for part in train], None
+    else:
+        from peer.data.tables import noised
+
+        parts = [(part, found.text) for part in train]
+        summaries, releases = noised.summaries(parts, data, privacy, wanted_classes(data))
+    file = SummaryFile(sites=tuple(summaries), releases=releases)
+    write_atomically(out, file.model_dump_json(indent=1) + "\n")
     warnings = assemble.warnings_of(found)
     warnings += [("unknown-column", text) for text in unknown_columns(summaries, data)]
     if not data.classes and any(site.label.rare_classes for site in summaries):
@@ -73,12 +94,27 @@ def write_summary(data: Data, source: str, out: Path) -> tuple[tuple[str, str], 
             f"classes with fewer than {data.min_count} training rows are not named; list all with --classes"
         )
         warnings.append(("unknown-class", f"{out}: {text}"))
+    if releases:
+        warnings += _hidden_by_noise(train, summaries, data)
     return tuple(dict.fromkeys(warnings))
 
 
-def blank(data: Data, preprocessing: dict[str, Any] | None = None) -> Dataset:
+def _hidden_by_noise(parts: list[sites.Part], summaries: list[SiteSummary], data: Data) -> Warnings:
+    """For the member's own eyes."""
+    found = Warnings()
+    for part, summary in zip(parts, summaries, strict=True):
+        if hidden := [repr(column.name) for column in summary.columns if column.kind == "too few"]:
+            text = f"too few like values to show through the noise, in {', '.join(hidden)}"
+            found.append(("too-small", f"{text}; other sites' summaries, or an example table, can stand in"))
+        is_classes = summary.label.values == "names" and not data.classes
+        if is_classes and len(class_names(part.label, part.rows)[0]) > len(summary.label.classes):
+            found.append(("unknown-class", "the noise hides some rare classes; list all with --classes"))
+    return found
+
+
+def blank(data: Data, preprocessing: dict[str, Any] | None = None, privacy: Privacy = EXACT) -> Dataset:
     """A data set without rows, but with the classes, shape and preprocessing that `data.summaries` give."""
-    encoding = assemble.agreed_encoding(data, preprocessing)
+    encoding = assemble.agreed_encoding(data, preprocessing, privacy)
     if encoding is None:
         raise InputError("without the members' tables, name the summary of each in data.summaries")
     nothing = assemble.no_samples(encoding)

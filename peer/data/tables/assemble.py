@@ -17,26 +17,40 @@ from peer.data.tables.merge import merge
 from peer.data.tables.sheet import Notation, Warnings
 from peer.data.tables.sites import Part
 from peer.data.tables.sources import Source, read_source
-from peer.data.tables.summary import SiteSummary, SummaryFile
-from protocol.config.settings import Data
+from peer.data.tables.summary import SummaryFile
+from protocol.config.settings import Data, Privacy
 from protocol.errors import InputError
+from protocol.privacy.accounting import Accountant
 
 
-def agreed_encoding(data: Data, preprocessing: dict[str, Any] | None) -> Encoding | None:
+def agreed_encoding(data: Data, preprocessing: dict[str, Any] | None, privacy: Privacy) -> Encoding | None:
     """The encoding that is settled before any row is read: a stored one, or that of `data.summaries`."""
     if preprocessing:
         return Encoding.checked(preprocessing, "the stored preprocessing")
-    summaries = [site for name in data.summaries for site in _read_summary(Path(name).expanduser())]
-    return merge(summaries, targets.wanted_classes(data), data) if summaries else None
+    if not (files := [_read_summary(Path(name).expanduser(), privacy) for name in data.summaries]):
+        return None
+    encoding = merge([site for file in files for site in file.sites], targets.wanted_classes(data), data)
+    # Nothing says which member a summary is from, so each is charged for the costliest.
+    if costs := [release for file in files for release in file.releases or ()]:
+        worst = replace(min(costs, key=lambda cost: cost.noise), delta=max(cost.delta for cost in costs))
+        return encoding.model_copy(update={"releases": (worst,)})
+    return encoding
 
 
-def _read_summary(path: Path) -> tuple[SiteSummary, ...]:
+def _read_summary(path: Path, privacy: Privacy) -> SummaryFile:
     with reading(path):
         text = path.read_text("utf-8")
     try:
-        return SummaryFile.checked(json.loads(text), str(path)).sites
+        file = SummaryFile.checked(json.loads(text), str(path))
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is not a site's summary: {error}") from None
+    if privacy.epsilon is not None:
+        again = f"have its site run `launcher summarize --epsilon {privacy.epsilon:g}`"
+        if file.releases is None:
+            raise InputError(f"{path} is exact, which no budget covers; {again}, or give --epsilon none")
+        if not Accountant(privacy.epsilon, privacy.delta).noise_left(file.releases):
+            raise InputError(f"{path} has cost this run's whole privacy budget; raise that, or {again}")
+    return file
 
 
 def read(source: str, data: Data, encoding: Encoding | None) -> Source:
@@ -64,6 +78,7 @@ def datasets(
     classes: tuple[str, ...],
     data: Data,
     encoding: Encoding | None,
+    privacy: Privacy,
 ) -> list[Dataset]:
     """One data set for each source. With `exam`, all are scored on that, and nothing is held out."""
     splits = [sites.split(source, classes, data, hold=exam is None) for source in found]
@@ -71,7 +86,7 @@ def datasets(
         trained = [
             (part, source.text) for source, (train, _) in zip(found, splits, strict=True) for part in train
         ]
-        encoding = merge([sites.summarize(part, text, data) for part, text in trained], classes, data)
+        encoding = _encoding_of(trained, classes, data, privacy)
     common = None
     if exam:
         whole, test = sites.split(exam, classes, data, hold=False)
@@ -87,10 +102,23 @@ def datasets(
     return made
 
 
+def _encoding_of(
+    parts: list[tuple[Part, str | None]], classes: tuple[str, ...], data: Data, privacy: Privacy
+) -> Encoding:
+    if privacy.epsilon is None:
+        return merge([sites.summarize(part, text, data) for part, text in parts], classes, data)
+    from peer.data.tables import noised  # which imports torch
+
+    summaries, releases = noised.summaries(
+        parts, data, privacy, classes or noised.dealers_classes(parts, data)
+    )
+    return merge(summaries, classes, data).model_copy(update={"releases": releases})
+
+
 def dataset(
     train: Samples, test: Samples, encoding: Encoding, warnings: Warnings, groups: np.ndarray | None = None
 ) -> Dataset:
-    stored = encoding.model_dump(mode="json")
+    stored = encoding.model_dump(mode="json", exclude=None if encoding.releases else {"releases"})
     return Dataset(train, test, encoding.classes, stored, tuple(dict.fromkeys(warnings)), groups)
 
 

@@ -12,6 +12,7 @@ from peer.data.tables.cells import heading_key, to_numpy
 from peer.data.tables.limits import check_limit
 from peer.data.tables.sheet import Column, Notation, Sheet
 from protocol.config.strict import Strict
+from protocol.privacy.accounting import Release
 
 
 class Feature(Strict):
@@ -86,6 +87,7 @@ class Encoding(Strict):
     decimal: Literal[".", ","] | None = None
     missing: tuple[str, ...] = ()
     warnings: tuple[tuple[str, str], ...] = ()  # what was left out or guessed in making it
+    releases: tuple[Release, ...] = ()  # what it has cost each site's privacy budget
 
     @property
     def notation(self) -> Notation:

@@ -42,7 +42,7 @@ def summarize_column(column: Column, rows: np.ndarray, data: Data) -> ColumnSumm
     if not len(valued):
         return ColumnSummary(name=name, kind="empty")
     identifier = ColumnSummary(name=name, kind="identifier", filled=len(valued))
-    if not is_forced and _is_named_as_identifier(column):
+    if not is_forced and is_named_as_identifier(column):
         return identifier
     if not is_categorical:
         if holds_numbers(column, valued):
@@ -88,7 +88,7 @@ def holds_numbers(column: Column, rows: np.ndarray) -> bool:
     return not (are_grades or are_codes)
 
 
-def _is_named_as_identifier(column: Column) -> bool:
+def is_named_as_identifier(column: Column) -> bool:
     named = words(column.heading)
     is_id = bool(_ID_WORDS & {*named[:1], *named[-1:]})
     return column.is_index or is_id or bool(re.fullmatch(_INDEX_NAMES, heading_key(column.heading)))

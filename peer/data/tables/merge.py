@@ -20,6 +20,7 @@ _CAUSES = {
     "ignored": _IGNORED,
     "empty": "they have no values",
     "identifier": "they look like identifiers or free text (data.keep overrides this; --text reads text)",
+    "too few": "no site has enough like values to show through the noise (an example table needs none)",
     "unclear date": "they hold times of day or unclear dates (write dates like 2024-01-31)",
 }
 
@@ -76,7 +77,7 @@ def _label(
     if is_guess and len(classes) > 2:
         text = f"the whole numbers of {name!r} are taken as classes; or set data.label_kind=number"
         warnings.append(("label-kind-guessed", text))
-    if len(classes) > max(FEW_VALUES, rows / 2):
+    if rows and len(classes) > max(FEW_VALUES, rows / 2):
         text = f"most values of {name!r} are a class of their own; if they are numbers, set data.label_kind"
         warnings.append(("label-kind-guessed", text))
     if len({name.casefold() for name in classes}) < len(classes):
@@ -143,7 +144,7 @@ def _feature(
     if (kind := max(votes, key=votes.__getitem__)) in _CAUSES:
         return _CAUSES[kind]
     for site, column in found:
-        if column.kind not in (kind, "empty", "identifier"):
+        if column.kind not in (kind, "empty", "identifier", "too few"):
             other = next(site.site for site, column in found if column.kind == kind)
             raise InputError(
                 f"the column {name!r} holds a {column.kind} at {site.site} and a {kind} at {other}; "

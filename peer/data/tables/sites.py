@@ -1,13 +1,15 @@
 """The rows of each site that are trained on and scored on, and the summary of the former."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from peer.data.labels import hold_out, union
+from peer.data.labels import held_by_content, hold_out, union
 from peer.data.records import Dataset, Samples
 from peer.data.tables import targets
-from peer.data.tables.kinds import partition_column, summarize_column
+from peer.data.tables.kinds import is_named_as_identifier, partition_column, summarize_column
 from peer.data.tables.sheet import Column, Sheet
 from peer.data.tables.sources import Source
 from peer.data.tables.summary import SiteSummary
@@ -50,7 +52,9 @@ def split(
     train = [whole_part(site, sheet, source.label, classes, data) for site, sheet in source.train]
     if source.test or not hold:
         return train, [whole_part("", sheet, source.label, classes, data) for sheet in source.test]
-    halves = [_hold_out(part, data) for part in train]
+    halves = [
+        _hold_out_by_content(part) if data.holdout == "content" else _hold_out(part, data) for part in train
+    ]
     return [kept for kept, _ in halves], [held for _, held in halves]
 
 
@@ -65,12 +69,24 @@ def _hold_out(part: Part, data: Data) -> tuple[Part, Part]:
     return kept, held
 
 
-def summarize(part: Part, text: str | None, data: Data) -> SiteSummary:
+def _hold_out_by_content(part: Part) -> tuple[Part, Part]:
+    """A row's number is no part of its content: it changes when another row is added."""
+    columns = [each for _, each in sorted(part.sheet.columns.items()) if not is_named_as_identifier(each)]
+    cells = [column.text.take(part.rows).cast(pa.string()).fill_null("") for column in [part.label, *columns]]
+    held = held_by_content(row.as_buffer() for row in pc.binary_join_element_wise(*cells, "\t"))
+    return replace(part, rows=part.rows[~held]), replace(part, rows=part.rows[held])
+
+
+def features_of(part: Part, text: str | None) -> list[Column]:
     if text and part.sheet.require(text) is part.label:
         raise InputError(f"the column {text!r} cannot be both the text and the label")
     if text and not part.sheet.require(text).is_filled.any():
         raise InputError(f"{part.sheet.path}: the column {text!r} has no text")
-    features = [] if text else [column for column in part.sheet.columns.values() if column is not part.label]
+    return [] if text else [column for column in part.sheet.columns.values() if column is not part.label]
+
+
+def summarize(part: Part, text: str | None, data: Data) -> SiteSummary:
+    features = features_of(part, text)
     return SiteSummary(
         site=part.site,
         rows=len(part.rows),

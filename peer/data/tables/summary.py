@@ -1,6 +1,7 @@
 """What a site tells others about its training rows: counts, means, variances and common names.
 
-A mean or a name is given only if at least `data.min_count` rows stand behind it.
+A mean or a name is given only if at least `data.min_count` rows stand behind it. Under a privacy budget,
+`noised.py` fills the same records.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from protocol.config.strict import Strict
+from protocol.privacy.accounting import Release
 
 
 class Moments(Strict):
@@ -46,8 +48,8 @@ class Moments(Strict):
 
 class ColumnSummary(Strict):
     name: str
-    # The last four say why the site gives no figures.
-    kind: Literal["number", "date", "category", "empty", "identifier", "unclear date", "ignored"]
+    # The last five say why the site gives no figures.
+    kind: Literal["number", "date", "category", "empty", "identifier", "unclear date", "ignored", "too few"]
     filled: int = Field(default=0, ge=0)  # rows with a value
     moments: Moments | None = None
     categories: dict[str, int] = Field(default_factory=dict)  # the rows of each common one
@@ -71,5 +73,6 @@ class SiteSummary(Strict):
 
 
 class SummaryFile(Strict):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    releases: tuple[Release, ...] | None = None  # what its noise has cost the site. None: it is exact
     sites: tuple[SiteSummary, ...] = Field(min_length=1)

@@ -1,0 +1,81 @@
+"""Which privacy budget a run has where the user named none, and what a budget changes in its settings."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from launcher.plan import request
+from launcher.plan.questions import Questions
+from protocol.config.presets import Tree, overlay
+from protocol.config.settings import Settings
+from protocol.config.spec import RunSpec
+from protocol.record.folder import RunFolder
+from protocol.record.ledger import Ledger
+
+DEFAULT_EPSILON = 8.0
+NEARLY_SPENT = 0.99  # of ε
+
+# Rounds on the sets alone. All classes are then alike, whether their holders are there or not.
+ON_SETS: Tree = {"train.margin": 0, "train.shield": 0, "synthetic.weight": 1, "synthetic.batch_size": 32}
+# DP-SGD. Its noise is the same for any batch, and clipped gradients are far shorter than whole ones.
+BATCH_SIZE, STEP_LENGTH = 64, 0.2
+
+
+def with_budget(asked: Tree, apart: bool) -> Tree:
+    """`apart` says that the members run on several machines, or in containers."""
+    defaults: Tree = {}
+    if apart and request.value_at(asked, "data.folders"):
+        defaults = {"epsilon": DEFAULT_EPSILON}
+    if path := asked.get("from_run"):  # a guarantee does not lapse in silence
+        before = RunFolder(Path(path)).read_spec().privacy
+        defaults |= before.model_dump(include={"epsilon", "delta"}) if before.epsilon is not None else {}
+    return overlay({"privacy": defaults}, asked) if defaults else asked
+
+
+def suited_to_budget(settings: Settings, asked: Tree, questions: Questions) -> Settings:
+    """A method's constants suit real samples. Those that neither the user nor a plug-in chose give way."""
+    if settings.privacy.epsilon is None:
+        return settings
+    changes: Tree = {}
+    if settings.synthetic.use == "replay" and not settings.training_share:
+        changes = ON_SETS
+    elif settings.training_share:
+        train, changes = settings.train, {"train.batch_size": BATCH_SIZE}
+        if settings.training_share == 1 and train.optimizer == "sgd" and not train.averaging:
+            changes["train.lr"] = round(STEP_LENGTH * (1 - train.momentum) / settings.privacy.clip, 8)
+    chosen = [asked]
+    for role in settings.plugins.keys() & {"method", "task"}:
+        chosen += map(request.layer, questions.describe(role, getattr(settings, role)).defaults)
+    left = {key: new for key, new in changes.items() if all(request.value_at(t, key) is None for t in chosen)}
+    return Settings.checked(overlay(settings.model_dump(), request.layer(left)))
+
+
+def with_stable_split(tree: Tree, asked: Tree) -> Tree:
+    """Under a budget, no sample may decide whether another is trained on."""
+    is_private = request.value_at(tree, "privacy.epsilon") is not None
+    if is_private and request.value_at(tree, "data.folders") and not request.value_at(asked, "data.holdout"):
+        return overlay(tree, {"data": {"holdout": "content"}})
+    return tree
+
+
+def of_the_earlier_run(spec: RunSpec) -> Iterator[tuple[str, str]]:
+    """Warnings about what `--from` means for a budget."""
+    if not spec.from_run:
+        return
+    run, epsilon = RunFolder(Path(spec.from_run)), spec.privacy.epsilon
+    before = run.read_spec()
+    if before.privacy.epsilon is None and epsilon is not None:
+        text = "the earlier run had no privacy budget, so no guarantee covers the samples that were in it"
+        yield "uncovered", text
+    elif before.privacy.epsilon is not None and epsilon is None:
+        yield (
+            "uncovered",
+            "this run ends the earlier one's privacy guarantee for the samples in both",
+        )
+    elif epsilon is not None:
+        ledgers = (Ledger.read(Ledger.path(run.peer(node))) for node in range(before.nodes))
+        if count := sum(not ledger or ledger.epsilon >= NEARLY_SPENT * epsilon for ledger in ledgers):
+            text = (
+                f"{count} of the earlier run's members have spent ε = {epsilon:g}. If they take part, they "
+                "teach only by their earlier sets; a larger --epsilon gives them the difference"
+            )
+            yield "budget-spent", text
