@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from launcher.runs.reading import Run
 from protocol.record import events as e
+from protocol.record.warnings import before_training
 
 PLAIN_EVERY = 5.0  # seconds
 
@@ -84,6 +85,7 @@ class Progress:
         self._quiet = quiet
         self._began = time.monotonic()
         self._printed = (0.0, "")
+        self._said: set[str] = set()
         self._status = None
         if sys.stdout.isatty() and not quiet and not in_notebook():
             from rich.status import Status
@@ -104,6 +106,10 @@ class Progress:
     def __call__(self, run: Run) -> None:
         if self._quiet:
             return
+        for _, text in before_training(run.spec, run.histories):
+            if text not in self._said:
+                self._said.add(text)
+                print(f"warning: {text}", file=sys.stderr, flush=True)
         snapshot, now = Snapshot.of(run), time.monotonic()
         line = f"{clock(now - self._began)}  {snapshot}"
         if self._status:

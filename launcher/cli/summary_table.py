@@ -51,6 +51,10 @@ def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
         for name, figure in summary[key].items():
             if key == "method_metrics" or name not in METRICS:
                 console.print(f"{f'{prefix} {name} ':<27}{number(figure['mean'])} ± {figure['std']:.2g}")
+    if spent := summary.get("privacy"):
+        console.print(
+            f"{'privacy':<27}ε = {spent['epsilon']:.3g}, δ = {spent['delta']:g} at most, for each member"
+        )
     seconds = dict(summary["seconds"])
     total = seconds.pop("total")
     console.print(f"{'time':<27}{total:.1f} s ({', '.join(f'{k} {v:.1f}' for k, v in seconds.items())})")

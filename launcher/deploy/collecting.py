@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from launcher.deploy.outbox import handed_over
 from launcher.runs import children
 from launcher.runs.reading import Run
 from protocol.errors import InputError
@@ -24,7 +25,7 @@ class _Log(NamedTuple):
 
 
 def collect(bundle: Bundle, sources: Sequence[Path]) -> Run:
-    """Copy logs, models and synthetic sets, and nothing else; then write the summary."""
+    """Copy logs, models, synthetic sets and ledgers, and nothing else; then write the summary."""
     run = Run(bundle.path)
     if run.running:
         raise InputError(f"{bundle.path} is still running")
@@ -44,7 +45,7 @@ def collect(bundle: Bundle, sources: Sequence[Path]) -> Run:
     for node, log in newest.items():
         target = bundle.peer(node).path
         target.mkdir(parents=True, exist_ok=True)
-        for path in (log.folder.model, log.folder.synthetic, log.folder.events):
+        for path in handed_over(log.folder):
             if path.is_file() and not path.is_symlink() and not path.parent.samefile(target):
                 shutil.copyfile(path, target / path.name)
     command = children.command("conclude", bundle.home.resolve())

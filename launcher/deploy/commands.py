@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from launcher.cli.options import announced, run_options
+from launcher.cli.privacy import agree_to_budget, disclose, most_epsilon_option
 
 if TYPE_CHECKING:
     from launcher.plan.planning import Plan
@@ -27,7 +28,7 @@ def _plan(choices: dict[str, Any]) -> "Plan":
     from launcher.plan import request
     from launcher.plan.planning import plan
 
-    return plan(request.gather(**choices))
+    return plan(request.gather(**choices), apart=True)
 
 
 @click.command()
@@ -93,7 +94,7 @@ def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -
     own = [" --data FOLDER" if plan.spec.task == "images" else " --data SOURCE"]
     own += [f" --{role} FILE.py" for role in plan.spec.plugins]
     click.echo("  launcher join BUNDLE" + "".join(own) * private)
-    click.echo(f"bring each BUNDLE/run back, then: launcher collect {_typed(out)} FOLDER...")
+    click.echo(f"bring each BUNDLE/outbox back, then: launcher collect {_typed(out)} FOLDER...")
 
 
 @click.command()
@@ -102,6 +103,9 @@ def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -
 @click.option("--label", metavar="COLUMN", help="The column that holds the labels.")
 @click.option("--text", metavar="COLUMN", help="The column that holds the text to learn from.")
 @click.option("--classes", metavar="A,B", help="Keep only these classes.")
+@click.option(
+    "--epsilon", metavar="E|none", help="The run's privacy budget, of which it spends a part.  [default: 8]"
+)
 @click.option(
     "--set", "assignments", metavar="data.KEY=VALUE", multiple=True, help="The run's other data settings."
 )
@@ -136,13 +140,18 @@ def keys(home: Path) -> None:
 @click.option("--method", metavar="FILE.py", help="The method's code, likewise.")
 @click.option("--task", metavar="FILE.py", help="The task's code, likewise.")
 @click.option("--device", metavar="auto|cpu|cuda[:LIST]", help="Where this machine's peers compute.")
-def join(home: Path, **own: Any) -> None:
+@most_epsilon_option
+def join(home: Path, most_epsilon: str | None, **own: Any) -> None:
     """Run a bundle's peers on this machine, from where they were."""
-    from launcher.deploy import joining
+    from launcher.deploy import joining, outbox
+    from launcher.deploy.hosts import Manifest
     from protocol.record.bundle import Bundle
 
     bundle = Bundle.at(home)
-    status = joining.join(bundle, joining.local_settings(bundle, **own), click.echo)
+    local, peers = joining.local_settings(bundle, **own), Manifest.of(bundle).peers
+    agree_to_budget(bundle.read_spec(), most_epsilon, is_new=not bundle.peer(peers[0]).events.exists())
+    status = joining.join(bundle, local, click.echo)
+    click.echo(f"for whoever collects: {outbox.fill(bundle, peers)}")
     ending = {0: "done", 130: "stopped; the same command goes on"}.get(status, "failed")
     click.echo(f"{ending}; this machine's logs are in {bundle.path}")
     sys.exit(status)
@@ -169,4 +178,4 @@ def collect(home: Path, sources: tuple[Path, ...]) -> None:
     sys.exit(EXIT_STATUS[summary["state"]])
 
 
-COMMANDS: list[click.Command] = [compose, slurm, hosts, summarize, keys, join, collect]
+COMMANDS: list[click.Command] = [compose, slurm, hosts, summarize, keys, join, disclose, collect]

@@ -53,7 +53,7 @@ def plan_for(asked: Tree, machines: Sequence[Machine], private: bool) -> Plan:
                 f"--private: each member names its own data when it joins; drop data.{min(given)}"
             )
         asked = overlay(asked, {"data": {"folders": ["private"] * min(max(asked["nodes"], 0), 100_000)}})
-    planned = plan(asked, names_for=partial(peer_names, machines))
+    planned = plan(asked, apart=True, names_for=partial(peer_names, machines))
     if private:
         _check_private(planned.spec, has_example=bool(request.value_at(asked, "data.source")))
     return placed(

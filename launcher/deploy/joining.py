@@ -21,6 +21,7 @@ from protocol.record import events as e
 from protocol.record.bundle import Bundle
 from protocol.record.files import is_locked
 from protocol.record.resume import is_over
+from protocol.record.site import LocalLog
 
 SECOND_THOUGHTS = 3.0  # seconds between a Ctrl-C and the stop of every machine
 _SHOWN = (e.Start, e.Training, e.Evaluation, e.Unreachable, e.Lost, e.Back, e.Alone, e.Crash, e.End)
@@ -110,8 +111,8 @@ class _Interrupts:
 def join(bundle: Bundle, local: Tree, say: Callable[[str], None]) -> int:
     """Returns the exit status."""
     run, peers = Run(bundle.path), Manifest.of(bundle).peers
-    tails = {node: Tail(bundle.peer(node).events) for node in peers}
-    for tail in tails.values():
+    tails = [(n, Tail(path)) for n in peers for path in (LocalLog(bundle, n).path, bundle.peer(n).events)]
+    for _, tail in tails:
         tail.events()
     arguments = [bundle.home.resolve(), *peers_option(peers), "--sole", "--local", json.dumps(local)]
     host = children.Host(bundle.host_log, "run", *arguments)
@@ -124,7 +125,7 @@ def join(bundle: Bundle, local: Tree, say: Callable[[str], None]) -> int:
             time.sleep(children.LOOK_EVERY)
         status = host.look()
         running = status is None or (status < 0 and any(is_locked(bundle.peer(node).pid) for node in peers))
-        for node, tail in tails.items():
+        for node, tail in tails:
             for event in tail.events():
                 if line := _line(run.spec, node, event, said):
                     say(line)

@@ -68,6 +68,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--inputs", type=Path, help="predict: a JSON file that lists the files and folders")
     parser.add_argument("--role", choices=["method", "task"], help="describe: which of the two it is")
     parser.add_argument("--local", type=json.loads, default={}, help="this machine's own settings, as JSON")
+    parser.add_argument("--privacy", type=json.loads, default={}, help="summarize: the budget, as JSON")
     parser.add_argument("--apart", action="store_true", help="prepare: the members read their own folders")
     parser.add_argument("--contained", action="store_true", help="run: one of a machine's containers")
     parser.add_argument("--sole", action="store_true", help="run: no other host uses this folder")
@@ -100,9 +101,10 @@ def _do(arguments: argparse.Namespace) -> int:
             print(json.dumps(identify(run.path)))
         case "summarize":
             from peer.data.tables import write_summary
-            from protocol.config.settings import Data
+            from protocol.config.settings import Data, Privacy
 
-            print(json.dumps(write_summary(Data.checked(arguments.local), str(run.path), arguments.out)))
+            data, privacy = Data.checked(arguments.local), Privacy.checked(arguments.privacy)
+            print(json.dumps(write_summary(data, str(run.path), arguments.out, privacy)))
         case "export":
             from peer.host import trained
 

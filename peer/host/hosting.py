@@ -66,6 +66,11 @@ def _import_for_all(spec: RunSpec) -> None:
     """What each peer would otherwise import for itself, at a second and 100 MB apiece."""
     if spec.model.name in TORCHVISION_NAMES and not spec.model.features:
         importlib.import_module("torchvision.models")
+    if spec.privacy.epsilon is not None:
+        importlib.import_module("dp_accounting")
+        if spec.training_share:
+            importlib.import_module("peer.privacy.gradients")
+            importlib.import_module("torch._dynamo")
     if spec.train.optimizer != "sgd" or spec.train.momentum or "method" in spec.plugins:
         importlib.import_module("torch._dynamo")  # any `torch.optim` optimizer loads it
 

@@ -43,7 +43,7 @@ def summarize(
         "error": error,
         "method": spec.method_label,
         "warnings": warnings_of(spec, histories, states, over=state in ("finished", "failed")),
-        "privacy": None,
+        "privacy": _privacy(spec, histories),
         **{metric: metrics.get(metric) for metric in METRICS},
         "metrics": metrics,
         "departed_metrics": _by_name([found.metrics for found in departed]),
@@ -57,6 +57,14 @@ def summarize(
         "peers": peers,
         "aggregator": None if spec.hub is None else {"id": spec.hub, "state": states[spec.hub]},
     }
+
+
+def _privacy(spec: RunSpec, histories: Mapping[int, History]) -> dict[str, float] | None:
+    """The most that any member has spent."""
+    spent = [last.epsilon for history in histories.values() if (last := history.last(e.Spent))]
+    if spec.privacy.epsilon is None:
+        return None
+    return {"epsilon": max(spent, default=0.0), "delta": spec.privacy.delta}
 
 
 def _by_name(peers: list[e.Scores]) -> dict[str, dict[str, float]]:

@@ -163,7 +163,9 @@ def test_strangers_bring_their_own_keys_and_data(tmp_path):
     out, listing = tmp_path / "out", tmp_path / "members.csv"
     listing.write_text(f"name,host\nnorth,localhost:{free_port()}\nsouth,localhost:{free_port()}\n")
     options = ["--topology", "full", "--rounds", "5", "--device", "cpu", "--set", "synthetic.iterations=2"]
-    launcher("hosts", "--hosts", listing, "--private", "--out", out, *FORM, *LINEAR, *options)
+    launcher(
+        "hosts", "--hosts", listing, "--private", "--epsilon", "none", "--out", out, *FORM, *LINEAR, *options
+    )
     assert not list(out.rglob("*.key*")) and not list(out.rglob("*.npy"))
     north, south = (shutil.move(out / "machines" / name, tmp_path / name) for name in ("north", "south"))
     data = [pictures(tmp_path / "here", "cat", "dog"), pictures(tmp_path / "there", "Dog", "owl")]

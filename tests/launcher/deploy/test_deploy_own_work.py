@@ -162,7 +162,17 @@ def test_members_plan_from_summaries_and_join_with_their_tables(tmp_path, ports)
     (tmp_path / "list").write_text(f"name,host\nnorth,localhost:{ports[0]}\nsouth,localhost:{ports[1]}\n")
     for seed, name in enumerate(names):
         write_table(tmp_path / f"{name}.csv", seed)
-        launcher("summarize", f"{name}.csv", "--label", "ill", "--out", f"{name}.json", cwd=tmp_path)
+        launcher(
+            "summarize",
+            f"{name}.csv",
+            "--label",
+            "ill",
+            "--epsilon",
+            "none",
+            "--out",
+            f"{name}.json",
+            cwd=tmp_path,
+        )
     again = launcher("summarize", "north.csv", "--label", "ill", "--out", "north.csv", cwd=tmp_path, expect=2)
     assert "already exists" in again.stderr
     hosts = [
@@ -170,6 +180,7 @@ def test_members_plan_from_summaries_and_join_with_their_tables(tmp_path, ports)
         "--hosts",
         "list",
         "--private",
+        "--epsilon=none",
         "--label",
         "ill",
         "--out",
@@ -188,7 +199,9 @@ def test_members_plan_from_summaries_and_join_with_their_tables(tmp_path, ports)
     together(*([*COMMAND, "join", homes[name], "--data", tmp_path / f"{name}.csv"] for name in names))
     launcher("collect", tmp_path / "out")
     result = summary(tmp_path / "out/run")
-    assert (result["classes"], result["warnings"]) == (["no", "yes"], [])
+    assert result["classes"] == ["no", "yes"] and [each["kind"] for each in result["warnings"]] == [
+        "no-privacy"
+    ]
     assert result["accuracy"]["mean"] > 90 and events(tmp_path / "out/run", 0, "round")[-1]["merged"] == [1]
 
 

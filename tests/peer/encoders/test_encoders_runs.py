@@ -63,7 +63,15 @@ def test_members_with_their_own_texts_get_the_encoder_in_their_bundle(tmp_path, 
     (tmp_path / "members.csv").write_text(listing)
     shutil.copytree(bert, tmp_path / "encoder")
     options = ["--text", "text", "--label", "topic", "--model", "./encoder", "--topology", "full", *LORA]
-    options += ["--rounds", 60, "--eval-every", 0, "--set", "data.summaries=north.json,south.json"]
+    options += [
+        "--rounds",
+        60,
+        "--eval-every",
+        0,
+        "--epsilon=none",
+        "--set",
+        "data.summaries=north.json,south.json",
+    ]
     launcher("hosts", "--hosts", "members.csv", "--private", "--out", "out", *options, cwd=tmp_path)
     shutil.rmtree(tmp_path / "encoder")
     homes = [tmp_path / "out/machines" / name for name in ("north", "south")]
