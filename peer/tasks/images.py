@@ -43,7 +43,12 @@ class Images(Task):
         # A run that was planned without data has stored no scale, so no machine's values may decide one.
         whole &= bool(reading["preprocessing"]) or self._schema is None or self._continues_format_1
         loaded = load_each(
-            sources, test=data.test, whole=whole, skip_other_classes=data.skip_other_classes, **reading
+            sources,
+            test=data.test,
+            whole=whole,
+            skip_other_classes=data.skip_other_classes,
+            holdout=data.holdout,
+            **reading,
         )
         return self._with_normalization(*loaded)
 

@@ -13,7 +13,9 @@ class Tables(Task):
     def load(self, source: str) -> Dataset:
         from peer.data import tables
 
-        return tables.load(self.run.data.model_copy(update={"source": source}), self.preprocessing)
+        return tables.load(
+            self.run.data.model_copy(update={"source": source}), self.preprocessing, self.run.privacy
+        )
 
     def load_all(self, source: str) -> Dataset:
         return self.load(source)
@@ -21,14 +23,14 @@ class Tables(Task):
     def load_each(self, sources: Sequence[str], whole: bool) -> list[Dataset]:
         from peer.data import tables
 
-        return tables.load_each(self.run.data, sources, self.preprocessing)
+        return tables.load_each(self.run.data, sources, self.preprocessing, self.run.privacy)
 
     def blank(self) -> Dataset:
         from peer.data import tables
 
         if self.run.data.source and not (self.run.data.summaries or self.preprocessing):
             return super().blank()  # from an example table
-        return tables.blank(self.run.data, self.preprocessing)
+        return tables.blank(self.run.data, self.preprocessing, self.run.privacy)
 
     def input_scale(self) -> Scale | None:
         return Scale(0, 1)

@@ -93,7 +93,7 @@ class Task:
         for source in [*sources, *filter(None, [data.test])]:
             loaded.append(self.load(source))
             self._schema = self._schema or loaded[0].schema  # so that the others can reuse its preprocessing
-        return with_common_classes(loaded, data.classes, last_is_test=bool(data.test))
+        return with_common_classes(loaded, data.classes, last_is_test=bool(data.test), holdout=data.holdout)
 
     def blank(self) -> Dataset:
         """A data set of the right form, for planning a run whose members bring their own data."""
