@@ -15,6 +15,10 @@ class Cosines:
         self.frequencies, self._order = frequencies.flatten().sort(stable=True)
         self._places = self._order.argsort()
 
+    def ordered(self, values: Tensor) -> Tensor:
+        """A value for each place in a sample's shape, in the order of the coefficients."""
+        return values.flatten()[self._order]
+
     def analyse(self, samples: Tensor) -> Tensor:
         for basis in self._bases:  # each pass takes the first axis, and leaves it last
             samples = torch.tensordot(samples, basis.to(samples), dims=([1], [1]))

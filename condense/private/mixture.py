@@ -40,7 +40,7 @@ class Mixture:
     means: Tensor
     pools: Tensor  # for each group, which of `roots` it has
     roots: Tensor  # of the leading columns' covariances, as `denoise.root` gives them
-    tail: float  # the deviation of each later column
+    tail: Tensor | float  # the deviation of each later column
 
     def draw(self, label: int, count: int, generator: torch.Generator) -> Tensor:
         """Samples of a class, in pairs that lie opposite each other about a group's mean."""
@@ -92,9 +92,16 @@ class _Points:
         return _Points(self.rows, nearest)
 
 
-def radius_for(length: float, samples: float, width: int, budget: Budget) -> float:
+def usual_count(counts: Tensor) -> float:
+    """The size of the average sample's class or group."""
+    return float(counts.square().sum() / counts.sum())
+
+
+def radius_for(length: float, counts: Tensor, width: int, budget: Budget) -> float:
     """Where samples are many, a wider radius costs little noise and shortens fewer of them."""
-    return length * float(np.interp(math.log10(samples / budget.noise / width**0.5), (1, 3), (1, 2.5)))
+    return length * float(
+        np.interp(math.log10(usual_count(counts) / budget.noise / width**0.5), (1, 3), (1, 2.5))
+    )
 
 
 def fit(
@@ -114,7 +121,7 @@ def fit(
     The samples are read only through `queries`, each time about centres that were released before.
     """
     width, total = rows.shape[1], float(counts.sum())
-    usual = float(counts.square().sum()) / total  # the size of the average sample's class
+    usual = usual_count(counts)
     error = budget.noise * math.sqrt(width) / usual
     covariance_share = float(np.interp(error, MEAN_ERRORS, COVARIANCE_SHARES))
     for_means = budget.part(1 - 4 * LENGTH_SHARE - CENTRE_SHARE - covariance_share)
@@ -131,7 +138,7 @@ def fit(
     if in_groups and splits.max() > 1:
         means = _means(points, means, counts, length, for_means.part(1 - sum(GROUP_ROUNDS)))
         classes = classes.repeat_interleave(splits)
-        means, sizes, points = _groups(points, means[classes], classes, usual, length, for_means, generator)
+        means, sizes, points = _groups(points, means[classes], classes, length, for_means, generator)
         counts = sizes * (counts / torch.zeros_like(counts).index_add_(0, classes, sizes))[classes]
     else:
         means = _means(points, means, counts, length, for_means)
@@ -152,7 +159,7 @@ def fit(
 
 def _means(points: _Points, near: Tensor, counts: Tensor, length: float, budget: Budget) -> Tensor:
     """Each group's mean, as its distance from a point `near` it."""
-    radius = radius_for(length, float(counts.square().sum() / counts.sum()), near.shape[1], budget)
+    radius = radius_for(length, counts, near.shape[1], budget)
     sums = queries.sums(
         "means of the samples, by class or group",
         points.gaps(near),
@@ -167,7 +174,6 @@ def _groups(
     points: _Points,
     means: Tensor,
     classes: Tensor,
-    usual: float,
     length: float,
     budget: Budget,
     generator: torch.Generator,
@@ -201,7 +207,7 @@ def _roots(gaps: Batches, pools: Tensor, counts: Tensor, width: int, length: flo
     """The root of each pool's covariance. What a pool's noise hides is taken from all pools together."""
     sizes = counts.new_zeros(int(pools.max()) + 1).index_add_(0, pools, counts)
     total, variance = float(sizes.sum()), length**2 / width
-    radius = radius_for(length, total / len(sizes), width, budget)
+    radius = radius_for(length, sizes, width, budget)
     products = queries.products("covariances of the samples", gaps, (len(sizes), width), radius, budget)
     noise = radius**2 * budget.noise / math.sqrt(2)  # of an entry off the diagonal
     common = denoise.covariance(products.sum(0) / total, noise * math.sqrt(len(sizes)) / total, variance)

@@ -5,7 +5,7 @@ and are stored as its set. That has a row for each of its classes, with their co
 with a count of 0, whose outer products add up to its scatter about those means.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ UNSEEN = -1e4  # the logit of a class that no member has
 
 
 class Moments(Method):
-    unsaved = ("head", "solution")
+    unsaved = ("head", "solution", "sets")
 
     class Settings(api.Settings):
         shrinkage: float = api.Field(gt=0)  # classes: this share of the mean variance is added to each
@@ -38,6 +38,7 @@ class Moments(Method):
                 "and synthetic.use=statistics, and does not go with model.lora"
             )
         self.solution = self.model.weights.clone()
+        self.sets: Mapping[int, Samples] = {}
 
     def set_format(self) -> SetFormat:
         row = (1 + self.head.in_features,)
@@ -133,9 +134,20 @@ class Moments(Method):
         return packed.copy()
 
     def sets_changed(self, sets: Mapping[int, Samples]) -> None:
-        pooled = Samples.joined(sets.values())
+        self.sets = sets
+        self._solve(sets.values())
+
+    def members_changed(self, counts: Mapping[int, np.ndarray], gone: Collection[int]) -> None:
+        """A member's moments weigh no more than the samples that it is counted for."""
+        super().members_changed(counts, gone)
+        cut = {member: _within(held, int(counts[member].sum())) for member, held in self.sets.items()}
+        if any(cut[member] is not held for member, held in self.sets.items()):
+            self._solve(cut.values())
+
+    def _solve(self, sets: Collection[Samples]) -> None:
+        pooled = Samples.joined(sets)
         rows, labels = torch.from_numpy(pooled.inputs).double(), torch.from_numpy(pooled.labels)
-        counts, rows = rows[:, 0], rows[:, 1:]
+        counts, rows = rows[:, 0].clamp(min=0), rows[:, 1:]
         if counts.sum():
             solve = self._discriminant if self.task.classes else self._ridge
             weight, bias = solve(counts, rows, labels)
@@ -173,6 +185,19 @@ class Moments(Method):
 
     def mix(self, received: Sequence[Received]) -> None:
         pass
+
+
+def _within(moments: Samples, most: int) -> Samples:
+    """The moments of at most so many samples, with the same means and covariance."""
+    claimed = moments.inputs[:, 0].clip(min=0).sum(dtype=np.float64)
+    if claimed <= most:
+        return moments
+    inputs, labels, of_scatter = moments.inputs.copy(), moments.labels.copy(), moments.inputs[:, 0] <= 0
+    inputs[:, 0] *= most / claimed
+    inputs[of_scatter] *= (most / claimed) ** 0.5
+    if labels.dtype.kind == "f":
+        labels[of_scatter] *= (most / claimed) ** 0.5
+    return Samples(inputs, labels)
 
 
 def _means_and_scatter(rows: Tensor, labels: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

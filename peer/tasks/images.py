@@ -11,18 +11,20 @@ import torch
 from torch import Tensor, nn
 
 import condense
-from condense.private import private_pictures
+from condense.private import packed_shape, private_pictures
 from peer.api import Augmentation, Budget, Dataset, InputError, Samples, Task
 from peer.learning import models
 from peer.learning.normalization import doubts_about, normalization_for
 from peer.tasks import private
-from peer.tasks.jitter import Jitter
+from peer.tasks.jitter import Jitter, Refocus
 from peer.tasks.task import EVALUATION_NUMBERS, Condensed
 from protocol.config.sizes import SetFormat
+from protocol.config.spec import RunSpec
 from protocol.record import migration
 
 IMAGES_IN_BUDGET = 1500
 PRIVATE_VALUES_IN_BUDGET = 2**25  # private sets are all that peers train on, so they take more of them
+PRIVATE_SHARERS = 16  # among so many members at most, that is divided in advance
 
 
 class Images(Task):
@@ -162,6 +164,8 @@ class Images(Task):
     def augmentation(self, synthetic: bool) -> Augmentation:
         train, (channels, height, width) = self.run.train, self.schema.shape
         flip = channels == 3 if train.flip is None else train.flip
+        if synthetic and self.run.privacy.epsilon:
+            return Refocus((width, height), self.run.synthetic.shift, self.run.synthetic.scale, flip)
         if synthetic:
             return Jitter((width, height), self.run.synthetic.shift, self.run.synthetic.scale, flip)
         return Jitter((width, height), train.shift, 0, flip)
@@ -188,10 +192,11 @@ class Images(Task):
     def condense_privately(
         self, shard: Samples, counts: np.ndarray, budget: Budget, seed: int, device: str
     ) -> Condensed:
-        steps, spent = self.run.synthetic.iterations, private.remainder(budget)
-        made = private_pictures(
-            shard.inputs, shard.labels, counts, spent, steps=steps, seed=seed, device=device
-        )
+        """Each member makes no more pictures than its part of what a peer takes."""
+        members = min(self.run.members, PRIVATE_SHARERS) if isinstance(self.run, RunSpec) else 1
+        most = self.set_format().budget // math.prod(packed_shape(self.schema.shape)) // members
+        steps, left = self.run.synthetic.iterations, private.remainder(budget)
+        made = private_pictures(shard.inputs, shard.labels, counts, left, most=most, steps=steps, seed=seed)
         return Condensed(Samples(*made))
 
     def privacy_doubt(self, counts: np.ndarray, budget: Budget) -> str | None:

@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from peer.api import Augmentation
 
+MOST_SHARPENING = 2.5  # the factor by which the finest detail is raised or lowered
+
 
 @dataclass(frozen=True)
 class Jitter(Augmentation):
@@ -43,3 +45,19 @@ class Jitter(Augmentation):
             return images
         grid = functional.affine_grid(drawn.view(-1, 2, 3), list(images.shape), align_corners=False)
         return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+@dataclass(frozen=True)
+class Refocus(Jitter):
+    """Also blurs or sharpens. Noised pictures differ from real ones most in their finest detail."""
+
+    width = Jitter.width + 1
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        warps = Jitter(self.sides, self.shift, self.scale, self.flip).draw(count, random)
+        return np.column_stack([warps, MOST_SHARPENING ** random.uniform(-1, 1, count)]).astype(np.float32)
+
+    def apply(self, inputs: Tensor, drawn: Tensor) -> Tensor:
+        images = super().apply(inputs, drawn[:, :-1])
+        blurred = functional.avg_pool2d(functional.pad(images, (1, 1, 1, 1), "replicate"), 3, stride=1)
+        return blurred.lerp(images, drawn[:, -1, None, None, None])

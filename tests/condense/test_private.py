@@ -134,7 +134,21 @@ def test_pictures_keep_their_texture():
     images, labels = stripes(600)
     made, classes = private_pictures(images, labels, np.bincount(labels), Curator().budget)
     down, across = (np.abs(np.diff(made.astype(int), axis=axis)).mean((1, 2, 3)) for axis in (2, 3))
-    assert ((across > down) == classes).mean() > 0.85
+    assert ((across > down) == classes).mean() > 0.95
+
+
+def test_of_a_huge_class_each_picture_is_read_or_not_whatever_the_others_are(monkeypatch):
+    monkeypatch.setattr("condense.private.pictures.MAX_READ", 50)
+    images, labels = stripes(200)
+    first, moves = Curator(), []
+    private_pictures(images, labels, np.array([100, 100]), first.budget, steps=0)
+    for row in range(8):
+        second, rest = Curator(earlier=first), (np.delete(images, row, 0), np.delete(labels, row))
+        private_pictures(*rest, np.array([100, 100]), second.budget, steps=0)
+        moves.append(
+            max((one[2] - other[2]).norm() for one, other in zip(first.asked, second.asked, strict=True))
+        )
+    assert min(moves) < 1e-4 and 0.5 < max(moves) <= 1 + 1e-4
 
 
 @pytest.mark.parametrize(

@@ -51,12 +51,30 @@ def test_a_set_of_arrays_is_in_the_stored_units_and_takes_what_is_left(labels):
     assert fits[0].coef_ == pytest.approx(fits[1].coef_, abs=0.15 * float(fits[1].coef_[0]))
 
 
+def moments_for(schema):
+    task = task_of(schema, **overlay(PRESETS["moments"], {"method": "moments", "model": {"name": "linear"}}))
+    return Moments(Peer(0, task.run, task, FlatModel(task.run.model, build_model(task), "cpu"), 0, print))
+
+
+@pytest.mark.parametrize("labels", SHARDS)
+def test_moments_weigh_no_more_than_the_samples_that_their_member_is_counted_for(labels):
+    schema, shard = SHARDS[labels]
+    method, contrary = moments_for(schema), Samples(shard.inputs[50:100], shard.labels[:50])
+    counts = {0: method.task.counts(shard.labels), 1: method.task.counts(contrary.labels)}
+    many, heads = Samples.joined([contrary] * 400), []
+    for claimed in (contrary, many):
+        method.sets_changed({0: method.condense(shard, 0).samples, 1: method.condense(claimed, 0).samples})
+        unchecked = method.model.weights.clone().numpy()
+        method.members_changed(counts, ())
+        heads.append(method.model.weights.clone().numpy())
+    assert heads[1] == pytest.approx(heads[0], abs=1e-3) and heads[1] != pytest.approx(unchecked, abs=0.1)
+
+
 @pytest.mark.parametrize("labels", SHARDS)
 def test_private_moments_solve_nearly_the_exact_head(labels):
     schema, shard = SHARDS[labels]
-    task = task_of(schema, **overlay(PRESETS["moments"], {"method": "moments", "model": {"name": "linear"}}))
-    method = Moments(Peer(0, task.run, task, FlatModel(task.run.model, build_model(task), "cpu"), 0, print))
-    heads = []
+    method, heads = moments_for(schema), []
+    task = method.task
     for made in (
         method.condense(shard, 0),
         method.condense_privately(shard, task.counts(shard.labels), Budget(NOISE), 0),
@@ -76,6 +94,21 @@ def test_private_pictures_fit_the_format_of_sets(shape):
     made = task.condense_privately(shard, np.array([0, 15, 11]), Budget(NOISE), 0, "cpu").samples
     assert task.set_format().allows(made.inputs.shape[1:]) and made.inputs.dtype == np.uint8
     assert set(made.labels) == {1, 2}  # as the counts say, whatever the shard holds
+
+
+def test_private_pictures_are_replayed_blurred_or_sharpened():
+    settings = {"synthetic": {"shift": 0.1, "scale": 0.1}}
+    schema, pictures = (
+        Schema(shape=(1, 8, 8), classes=("a", "b")),
+        torch.rand(1, 1, 8, 8).expand(200, -1, -1, -1),
+    )
+    spreads = []
+    for epsilon in (None, 8):
+        augmentation = task_of(schema, "images", epsilon, **settings).augmentation(synthetic=True)
+        drawn = torch.from_numpy(augmentation.draw(200, np.random.default_rng(0)))
+        assert drawn.shape == (200, augmentation.width)
+        spreads.append(augmentation.apply(pictures, drawn).diff().abs().mean((1, 2, 3)).log().std())
+    assert spreads[1] > 1.3 * spreads[0]
 
 
 def test_token_ids_get_no_set_and_cost_nothing():
