@@ -38,7 +38,7 @@ SIZES = sizes_of((1, 8, 8), "ab", values=1)
 
 
 def train(value: float, node: int, round: int) -> float:
-    return value + 0.1 * (node + (round % 3) - value)
+    return value + 0.1 * (node % 2**16 + (round % 3) - value)
 
 
 def identity_of(name: object) -> Identity:
@@ -79,13 +79,14 @@ class FakeNetwork:
         self.new_data: dict[int, SyntheticSet] = {}  # what a peer condenses at its next start
         self.apart: set[int] = set()  # no message or connection passes between these and the others
         self.slowness: dict[int, float] = {}
+        self.training_time = 0.0  # in each round, besides the random delay
         self.on_send: Callable[[int, Message], None] = lambda sender, message: None
         self.on_train: Callable[[int, a.TrainSteps], SyntheticSet | None] = lambda me, job: (
             None
         )  # a new edition
         self.identities = {me: identity_of(me) for me in range(spec.members)}
         self.founder_keys = {me: identity.key for me, identity in self.identities.items()}
-        self._directory = Directory(spec, self.founder_keys)
+        self._directory = Directory(spec, self.founder_keys)  # a planned run never changes it
         self._random = random.Random(seed)
         self._delay = delay
         self._images = images
@@ -103,7 +104,7 @@ class FakeNetwork:
 
     def run(self, seconds: float = 600) -> "FakeNetwork":
         """Start every peer, from its checkpoint if it has one, and go on until none is running."""
-        for me in range(self.spec.members):
+        for me in self.identities:
             ending = self.endings.get(me)
             if ending is None or (isinstance(ending, a.Exit) and ending.state == "interrupted"):
                 self.at(self.now + self._wait(), partial(self.start, me))
@@ -136,7 +137,7 @@ class FakeNetwork:
         own = self.new_data.pop(me, None) or (
             self.sets[me][me][0] if me in self.sets[me] else self.set_of(me)
         )
-        ready = a.Ready(samples=0 if me == self.spec.hub else 1 + me, steps=2, own=own)
+        ready = a.Ready(samples=0 if me == self.spec.hub else 1 + me % 2**16, steps=2, own=own)
         classes = list(self._sizes.classes)
         self._log(me, e.Start(round=node.round, resumed=not rejoining, launched=self.now))
         self._log(
@@ -266,6 +267,7 @@ class FakeNetwork:
                 result = a.Concluded()
         if result:
             process.busy_until = max(process.busy_until, self.now) + self._wait() * self.slowness.get(me, 1)
+            process.busy_until += self.training_time * isinstance(job, a.TrainSteps)
             self.at(process.busy_until, partial(self.tell, me, result, process))
 
     def _connect(self, me: int, process: Process, peer: int, dial: int) -> None:

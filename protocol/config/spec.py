@@ -161,6 +161,15 @@ class RunSpec(Settings):
     def startup_patience(self) -> float:
         return self.network.startup or (3600 if self.spans_machines else 9 + self.members / 8)
 
+    @property
+    def is_guarded(self) -> bool:
+        """Whether peers limit what a neighbour can claim. Runs up to format 2 go on as they began."""
+        return self.open or (self.spans_machines and self.version > 2)
+
+    @property
+    def patience(self) -> float | None:
+        return 600 if self.is_guarded else None
+
     def chosen(self, members: list[int] | None) -> list[int]:
         """The members that a host is asked to run, in order; by default, all."""
         nodes = members or list(range(self.members))

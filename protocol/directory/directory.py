@@ -99,6 +99,10 @@ class Directory:
     def is_taken(self, name: str) -> bool:
         return bool(self._bearers(name))
 
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._entries)
+
     def entries(self) -> list[bytes]:
         return [entry.raw for entry in self._entries.values()]
 

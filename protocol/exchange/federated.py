@@ -12,20 +12,27 @@ class Client(Rounds):
     """Trains if it is sampled, and always ends the round with the aggregator's model."""
 
     def _begin(self) -> None:
-        turn, spec = self.turn, self.spec
-        count = max(1, round(spec.exchange.fraction * spec.nodes))
-        sample = random.Random(f"clients {spec.seed} {turn.round}").sample
-        if turn.idle or count == spec.nodes or self.me in sample(range(spec.nodes), count):
+        turn = self.turn
+        if turn.idle or self._is_sampled():
             super()._begin()
         else:
             self._share(turn.churned("not sampled"))
+
+    def _is_sampled(self) -> bool:
+        """The founders are drawn together, and each invited member by itself."""
+        spec, seed = self.spec, f"clients {self.spec.seed} {self.turn.round}"
+        if spec.is_invited(self.me):
+            return random.Random(f"{seed} {self.me}").random() < spec.exchange.fraction
+        count = max(1, round(spec.exchange.fraction * spec.nodes))
+        return count == spec.nodes or self.me in random.Random(seed).sample(range(spec.nodes), count)
 
     def _weigh(self, models: dict[int, Model]) -> Merge | None:
         return self._take_over(models)
 
     def obstacle(self) -> str | None:
         hub = self.links.get(self.spec.nodes)
-        if hub is None or hub.state == "lost":
+        is_missing = hub is None and not self.spec.is_invited(self.me)  # who has no link until it is ready
+        if is_missing or (hub and hub.state == "lost") or self.membership.has_left(self.spec.nodes):
             return "the aggregator is lost, and a federated run cannot go on without it"
         return None
 

@@ -15,6 +15,9 @@ from protocol.wire.messages import MAX_COUNT, Ack, Churned, Model
 
 MAX_INBOX = 4  # models, the newest of each sender
 MAX_IN_FLIGHT = 3  # unacknowledged models, one a link
+MAX_AGE_RATIO = (
+    3  # in a guarded run, a neighbour's model counts as at most so many times as old as the peer's
+)
 
 
 class Gossip(Strategy):
@@ -45,7 +48,7 @@ class Gossip(Strategy):
 
     def stop_proposals(self, round: int, not_begun: int) -> list[tuple[int, int]]:
         """There are no rounds to line up, so each peer stops where it is, as if all had agreed."""
-        return [(not_begun, self.spec.members)]
+        return [(not_begun, MAX_COUNT)]
 
     @property
     def _trains(self) -> bool:
@@ -146,6 +149,10 @@ class Gossip(Strategy):
         )
         return bool(self._merged)
 
+    def _credible(self, age: int) -> int:
+        """A peer that does not train has nothing of its own to outweigh."""
+        return min(age, MAX_AGE_RATIO * self._age) if self.spec.is_guarded and self._trains else age
+
     def _merge_inbox(self) -> bool:
         inbox, self._inbox = self._inbox, {}
         if self.turn.idle and not self.turn.listens:
@@ -153,10 +160,11 @@ class Gossip(Strategy):
         if self.turn.idle and self._merged:
             return False  # one model is enough to catch up from
         for peer, model in inbox.items():
-            weight = 1.0 if self.turn.idle else mixing.by_age(self._age, model.age)
+            age = self._credible(model.age)
+            weight = 1.0 if self.turn.idle else mixing.by_age(self._age, age)
             self.out.append(
                 Merge(self.turn.round, (Contribution(peer, weight, model.payload),), replace=weight == 1)
             )
-            self._age = max(self._age, model.age)
+            self._age = max(self._age, age)
             self._merged.append(peer)
         return bool(inbox)

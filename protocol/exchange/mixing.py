@@ -18,7 +18,7 @@ def uniform(degree: int, models: Mapping[int, Model]) -> dict[int, float]:
 
 def degree_sum(degree: int, models: Mapping[int, Model]) -> dict[int, float]:
     """Metropolis at degree 3. On every graph its Laplacian stays under 1.5, as accelerated mixing needs."""
-    return {peer: 1.5 / max(2, degree + model.degree) for peer, model in models.items()}
+    return {peer: 1.5 / max(2, degree + max(1, model.degree)) for peer, model in models.items()}
 
 
 RULES: dict[str, Rule] = {"metropolis": metropolis, "uniform": uniform, "degree-sum": degree_sum}

@@ -23,8 +23,10 @@ class Attendance:
         self._crashed_at = crashed_at
         self._timetable = Timetable(spec.churn, me, spec.seed)
         self._stays_until: int = (saved or {}).get("stays_until", roster.keepers.get(me, 0))
+        starts_late = spec.joins.get(me, 0) > 0 or spec.is_invited(me)
         # Rounds still to spend waiting for a model, and rounds paused so far.
-        self.listening: int = saved["listening"] if saved else MAX_LISTENING * (spec.joins.get(me, 0) > 0)
+        self.listening: int = saved["listening"] if saved else MAX_LISTENING * starts_late
+        self.leaves_at: int | None = None  # by command
         self._paused_for: int = saved["paused_for"] if saved else 0
 
     def state_dict(self) -> dict[str, int]:
@@ -32,11 +34,16 @@ class Attendance:
 
     def departure(self, round: int) -> ChurnEvent | None:
         """The leave or crash to carry out before `round`."""
+        if self._is_asked_out(round):
+            return ChurnEvent(node=self._me, round=round)
         return None if self.lingers(round) else self._timetable.departure(round, self._crashed_at)
+
+    def _is_asked_out(self, round: int) -> bool:
+        return self.leaves_at is not None and self.leaves_at <= round
 
     def _has_left(self, round: int) -> bool:
         due = self._timetable.departure(round, self._crashed_at)
-        return due is not None and due.kind == "leave"
+        return (due is not None and due.kind == "leave") or self._is_asked_out(round)
 
     def lingers(self, round: int) -> bool:
         """Whether it has left as a learner, and is only there to hand its model and its sets on."""

@@ -1,9 +1,11 @@
 """A peer's links to its neighbours, and the failure detector that watches them."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from protocol.config.spec import RunSpec
+from protocol.directory.directory import Directory
 from protocol.node.actions import Dial, ForgetLink, HangUp, Outbox, Send
 from protocol.record import events as e
 from protocol.wire.messages import Message
@@ -31,9 +33,38 @@ class Link:
     reported: bool = False  # it has said how far it is, and whether it trains next
     leaving: bool = False
     stop: tuple[int, int] = (-1, 0)
+    ready: bool = False
+    wants: bool = False  # this link
+    needed: bool = False  # by this peer, in an open run; see `node.tending`
+    wanted: bool = False  # needed, or kept until others have taken its place
+    unwanted_since: float | None = None
+    stalls: int = 0  # how often it has been passed over; see `node.patience`
+    stalled_in: int | None = None  # the round, while it is passed over
+
+    @property
+    def is_pending(self) -> bool:
+        return self.since == NEVER
 
     def awaited(self, round: int) -> bool:
-        return self.since <= round and self.state not in ("lost", "done")
+        return self.since <= round and self.state not in ("lost", "done") and self.stalled_in is None
+
+    def watched(self, round: int) -> bool:
+        """Whether its silence counts."""
+        return (self.since <= round or self.needed) and self.state not in ("lost", "done")
+
+    def pass_over(self, round: int) -> None:
+        self.stalls, self.stalled_in = self.stalls + 1, round
+
+    def has_caught_up(self, round: int) -> bool:
+        """True once, when a neighbour that was passed over is waited for again."""
+        if (
+            self.stalled_in is None
+            or self.through < self.stalled_in
+            or round < self.stalled_in + 2**self.stalls
+        ):
+            return False
+        self.stalled_in = None
+        return True
 
     def passed(self, through: int, away: bool) -> None:
         self.reported = True
@@ -45,10 +76,11 @@ class Link:
 
 
 class Links(dict[int, Link]):
-    def __init__(self, spec: RunSpec, out: Outbox) -> None:
+    def __init__(self, spec: RunSpec, out: Outbox, directory: Directory | None = None) -> None:
         super().__init__()
         self._spec = spec
         self._out = out
+        self._directory = directory
         self._silence = spec.network.silence
         self._unreachable: set[int] = set()
         self.now: float = 0.0
@@ -64,6 +96,7 @@ class Links(dict[int, Link]):
 
     def close(self, peer: int) -> None:
         del self[peer]
+        self._unreachable.discard(peer)
         self._out.extend((HangUp(peer), ForgetLink(peer)))
 
     def send(self, peer: int, message: Message) -> None:
@@ -94,7 +127,9 @@ class Links(dict[int, Link]):
         link = self[peer]
         if link.connected:
             link.dialled = self.now
-        if link.state == "probing" or link.connected or (link.state == "alive" and not link.closed):
+        if link.state == "probing" and link.is_pending:  # it may be about to hear of this peer, or to dial it
+            link.deadline = min(link.deadline or math.inf, self.now + self._silence / 4)
+        elif link.state == "probing" or link.connected or (link.state == "alive" and not link.closed):
             link.closed = True
             link.deadline = self.now + (0 if link.state == "probing" else min(GRACE, self._silence))
         link.connected = False
@@ -122,7 +157,7 @@ class Links(dict[int, Link]):
         """The neighbours that are lost as of now, each with the reason."""
         lost = {}
         for peer, link in self.items():
-            if link.awaited(round):
+            if link.watched(round):
                 if link.deadline is None:
                     starting = link.state == "expected"
                     link.deadline = self.now + (self._spec.startup_patience if starting else self._silence)
@@ -131,7 +166,7 @@ class Links(dict[int, Link]):
                     link.state = "lost"
                     self._dial(peer)
             if not link.connected and link.state != "done" and self.now > link.dialled + self._silence:
-                if link.awaited(round) and peer not in self._unreachable:
+                if link.watched(round) and peer not in self._unreachable:
                     self._unreachable.add(peer)
                     self._out.append(e.Unreachable(neighbour=peer, address=self._address(peer)))
                 self._dial(peer)
@@ -144,6 +179,8 @@ class Links(dict[int, Link]):
         return "connection closed" if link.closed else f"silent for {self._silence:g} s"
 
     def _address(self, peer: int) -> str:
+        if self._spec.open and self._directory and (member := self._directory.members.get(peer)):
+            return str(member.address or f"{member.name}, who only dials out")
         return str(self._spec.addresses[peer]) if self._spec.addresses else f"member {peer}"
 
     def _dial(self, peer: int) -> None:
@@ -155,6 +192,7 @@ class Links(dict[int, Link]):
         return [
             [peer, link.since, link.mixes_from, link.state == "lost", link.streak, link.degree, link.detour]
             for peer, link in sorted(self.items())
+            if not link.is_pending
         ]
 
     def load_state_dict(self, state: list[Any]) -> None:

@@ -2,7 +2,7 @@
 
     preparing --> boundary <--> round
                      |--> departing (leave, crash) --> closing --> ended
-                     '--> closing (finished, interrupted)
+                     '--> closing (finished, interrupted; from anywhere: suspended, removed, failed)
 
 A peer applies its own schedule, and only at a boundary. Who its neighbours are is in `neighbourhood`,
 and what happens inside a round is the strategy's business.
@@ -13,16 +13,23 @@ from typing import Any, Literal
 
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
+from protocol.directory.admission import FIXED
 from protocol.directory.credentials import Credentials
+from protocol.errors import InputError
 from protocol.exchange.strategies import strategy_of
 from protocol.exchange.strategy import Strategy
 from protocol.node import actions as a
 from protocol.node.attendance import Attendance
+from protocol.node.leaving import Leaving
 from protocol.node.links import Links
 from protocol.node.membership import Membership
-from protocol.node.neighbourhood import Neighbourhood
+from protocol.node.open_neighbourhood import OpenNeighbourhood
+from protocol.node.patience import Patience
+from protocol.node.planned_neighbourhood import PlannedNeighbourhood
+from protocol.node.registrar import Registrar
 from protocol.node.roster import Roster
 from protocol.node.set_exchange import SetExchange
+from protocol.node.startup import Startup
 from protocol.node.stopping import Stopping
 from protocol.record import events as e
 from protocol.wire.messages import Farewell, Status, SyntheticSet
@@ -50,20 +57,36 @@ class Node:
         self._roster = Roster(spec)
         self._attendance = Attendance(spec, me, self._roster, crashed_at, saved)
         self._out: a.Outbox = []
-        self._links = Links(spec, self._out)
+        self._directory = credentials.directory if credentials else None
+        self._links = links = Links(spec, self._out, self._directory)
         self._membership = Membership(spec, me, credentials)
-        self._strategy = strategy_of(spec, me)(spec, sizes, me, self._links, self._membership, self._out)
-        self._sets = None
-        if spec.spreads_sets:
-            self._sets = SetExchange(spec, sizes, me, credentials, self._links, self._out)
-        self._neighbourhood = Neighbourhood(self._strategy, self._sets, self._status, self._out)
+        self._strategy = strategy_of(spec, me)(spec, sizes, me, links, self._membership, self._out)
+        sets_travel = spec.spreads_sets
+        self._sets = SetExchange(spec, sizes, me, credentials, links, self._out) if sets_travel else None
+        self._registrar = (
+            Registrar(credentials, me, self._membership, self._sets, self._out) if credentials else None
+        )
+        self._group: OpenNeighbourhood | None = None  # the neighbourhood, where the run is open
+        if spec.open:
+            if not (credentials and self._registrar):
+                raise InputError(
+                    "an open run needs keys that can sign; these were made by an earlier release"
+                )
+            self._group = OpenNeighbourhood(
+                self._strategy, self._sets, self._status, self._registrar, credentials
+            )
+        self._neighbourhood = self._group or PlannedNeighbourhood(self._strategy, self._sets, self._status)
         # Each of these gives its own state to a checkpoint, under this key.
-        self._parts: dict[str, Links | Membership | Strategy] = {
-            "links": self._links,
+        self._parts: dict[str, Links | Membership | Strategy | PlannedNeighbourhood] = {
+            "links": links,
             "facts": self._membership,
             "strategy": self._strategy,
+            "neighbourhood": self._neighbourhood,
         }
-        self._stopping = Stopping(spec.members)
+        self._startup = Startup(spec, me, links, self._sets, saved is not None)
+        self._leaving = Leaving(spec, links, self._sets)
+        self._patience = Patience(spec)
+        self._stopping = Stopping()
         self._stop_asked = False
         self._ready = False
         self._concluded = False
@@ -73,7 +96,6 @@ class Node:
         self.round: int = saved["round"] if saved else spec.first_round(me)
         self._strategy.skip_to(self.round)
         self._alone = False
-        self._departing_since = 0.0
         self._now: float | None = None
 
     def handle(self, event: a.Input, now: float) -> list[a.Action]:
@@ -90,28 +112,40 @@ class Node:
                 pass
         actions = list(self._out)
         self._out.clear()
+        if any(isinstance(action, a.TrainSteps) for action in actions):
+            self._patience.training_began(now)
         return actions
 
     def _start(self) -> None:
         if self._saved:
             for key, part in self._parts.items():
-                part.load_state_dict(self._saved[key])
+                part.load_state_dict(self._saved.get(key, {}))
         else:
             self._neighbourhood.open_planned_links(self.round, self._roster)
+        if self._group:
+            self._group.start(self._rejoining)
 
     def _take(self, event: a.Input) -> None:
         match event:
-            case a.Tick() | a.Received() | a.Connected() | a.Disconnected():
+            case a.Received() | a.Connected() | a.Disconnected():
                 self._neighbourhood.take(event, self.round)
+            case a.Tick():
+                self._neighbourhood.take(event, self.round)
+                self._watch_for_stalls()
             case a.Ready():
                 self._ready = True
                 self._strategy.take_worker(event)
                 if self._sets and event.own and not self._crash_due():
                     self._sets.begin(event.own, self._stored_sets, self.round)
+                self._stored_sets = ()
+                if self._group:
+                    self._group.appear(self.round)
             case a.Trained() if self._phase == "round":
-                if self._sets and event.own:  # it is offered before this round's message is sent
-                    self._sets.publish(event.own, self._spec.edition_due(self.round))
-                    self._sets.advance(self.round)
+                self._patience.training_ended(self._links.now)
+                if self._sets and event.own and not self._leaving.forget:
+                    due = self.round + 1 if self._neighbourhood.living else self._spec.edition_due(self.round)
+                    self._sets.publish(event.own, due)
+                    self._sets.advance(self.round)  # so that it is offered before this round's message goes
                 self._strategy.trained(event)
             case a.Concluded():
                 self._concluded = True
@@ -119,25 +153,76 @@ class Node:
                 self._out.append(e.Error(round=self.round, reason=event.reason, trace=event.trace))
                 self._close("failed", event.reason)
             case a.StopAsked():
-                self._stop_asked = True
+                self._stop_asked |= not self._group or self._group.order_stop()
             case a.SuspendAsked() if not self._ending:
                 self._close("suspended")
+            case a.LeaveAsked() if self._group:
+                self._ask_to_leave(event.forget)
+            case a.RemoveAsked() | a.Knocked() | a.KeyFound() if self._registrar:
+                self._registrar.take(event, self._links.now)
+                if self._group:
+                    self._group.repair(self.round)
+            case a.LeaveAsked() | a.RemoveAsked():
+                self._out.append(e.Refused(reason=FIXED))
+            case a.Knocked():
+                self._out.append(a.Answer(event.token, None, FIXED))
+
+    def _ask_to_leave(self, forget: bool) -> None:
+        """It trains one more round, whose steps may give a parting set, unless it is to be forgotten."""
+        assert self._group
+        self._group.come_alive()
+        if forget or not self._leaving.asked:
+            in_rounds = self._phase == "round" and not forget
+            self._attendance.leaves_at = self.round + (2 if in_rounds else 0)
+        self._leaving.asked = True
+        self._leaving.forget |= forget
+
+    def _watch_for_stalls(self) -> None:
+        if self._sets:
+            self._sets.expire()
+        place = (self._phase, self.round, self._strategy.through)
+        if self._patience.is_spent(place, self._links.now, starting=self._phase == "preparing"):
+            for peer in self._holding_up():
+                self._neighbourhood.pass_over(peer, self.round)
+
+    def _holding_up(self) -> list[int]:
+        """The neighbours for which this peer is waiting."""
+        alive, round = self._links.alive(self.round), self.round
+        match self._phase:
+            case "preparing":
+                return [peer for peer in self._startup.unready(round) if peer in alive]
+            case "round":
+                return [peer for peer, link in alive.items() if link.through < round]
+            case "boundary" if self._stopping.holds(round):
+                return [
+                    peer
+                    for peer, link in alive.items()
+                    if link.stop < (self._stopping.at, self._stopping.wave)
+                ]
+            case "departing":
+                return [peer for peer, link in alive.items() if link.round < round or link.leaving]
+        return self._neighbourhood.unheard
 
     def _step(self) -> bool:
         """Make one transition, if one is possible."""
         if self._phase == "ended":
             return False
         if self._ending:
-            if self._concluded and self._neighbourhood.farewell_heard:
+            if self._concluded and not self._neighbourhood.unheard:
                 self._out.append(self._ending)
                 self._phase = "ended"
             return False
+        if self._group and (standing := self._group.own_standing).state != "member":
+            if standing.state != "left":
+                return self._close("removed", standing.why)
+            self._ask_to_leave(standing.forgotten)  # it was killed as it left
         if self._sets:
             self._sets.advance(self.round)
         self._follow_stop()
         if self._run_stopped_before_join():
             self.round, self._phase = self._spec.first_round(self._me), "preparing"
-            self._neighbourhood.say_farewell("interrupted", self.round - 1)  # later joiners go back too
+            farewell = self._neighbourhood.prepare_farewell("interrupted", self.round - 1)
+            self._neighbourhood.say_farewell(farewell)  # later joiners go back too
             self._ending, self._concluded = a.Exit("interrupted", self.round), True
             return True
         if obstacle := self._strategy.obstacle():
@@ -157,22 +242,38 @@ class Node:
             return self._close("interrupted")
         if self._attendance.finds_nobody(self.round, self._membership.departed):
             self._neighbourhood.look_for_last_leavers(self.round)
-        awaited = self._links.awaited(self.round)
-        under_way = self._rejoining and any(link.round > self.round for link in awaited.values())
-        if under_way or (self._stop_asked and self._spec.spans_machines):
-            self._links.stop_waiting_for_starts()
-        if not self._saved and any(link.through >= self.round for link in awaited.values()):
-            self._links.expect_earlier_members_soon(self.round)
-        if self._ready and self._crash_due():  # its set never leaves it
-            return all(link.state == "alive" for link in awaited.values()) and self._crash()
-        if not self._ready or (self._sets and not self._sets.settled):
+        self._startup.shorten_waits(self.round, self._rejoining, self._stop_asked)
+        if not self._ready:
             return False
-        for peer, link in awaited.items():
-            early = not self._saved and link.round < self.round > self._spec.first_round(peer)
-            if link.state != "alive" or not link.reported or early:  # a joiner waits for its elders
-                return False
-        self._out.append(e.Training(round=self.round, neighbours=list(self._links.alive(self.round))))
+        if self._crash_due():  # its set never leaves it
+            return (
+                all(link.state == "alive" for link in self._links.awaited(self.round).values())
+                and self._crash()
+            )
+        if self._leaving.asked:
+            return self._begin_departure()
+        if self._startup.is_newcomer and (obstacle := self._startup.obstacle()):
+            return self._close("failed", obstacle)
+        if not self._neighbourhood.is_ready and not self._startup.has_sets():
+            return False
+        self._neighbourhood.get_ready(self.round)
+        first = self._startup.first_round(self.round)
+        if first is None or (self._group and not self._saved and not self._group.has_quorum()):
+            return False
+        self.round = first
+        self._strategy.skip_to(first)
+        self._out.append(e.Training(round=first, neighbours=list(self._links.alive(first))))
         self._phase = "boundary"
+        if self._neighbourhood.living:
+            self._neighbourhood.announce()
+        return True
+
+    def _begin_departure(self) -> bool:
+        self._phase = "departing"
+        self._leaving.begin()
+        if self._leaving.asked:
+            self._strategy.skip_to(self._spec.train.rounds)  # so that nobody waits while it hands over
+        self._neighbourhood.announce()
         return True
 
     def _cross_boundary(self) -> bool:
@@ -183,11 +284,11 @@ class Node:
             return self._stopping.agreed and self._close("interrupted")
         self._neighbourhood.expect(self._attendance.stay_if_last(self.round, self._membership.departed))
         if self._attendance.departure(self.round):
-            self._phase, self._departing_since = "departing", self._links.now
-            self._neighbourhood.announce()
-            return True
-        self._neighbourhood.repair(self.round)
+            return self._begin_departure()
+        self._neighbourhood.begin_round(self.round)
         alone = not self._links.awaited(self.round)
+        if self._group and self._group.holds(alone):
+            return False
         if alone and not self._alone and not self._attendance.lingers(self.round):
             self._out.append(e.Alone(round=self.round, reason="no neighbour is there; training alone"))
         self._alone = alone
@@ -201,16 +302,17 @@ class Node:
     def _jump(self) -> None:
         """Skip to the neighbours' round, if they went on while this peer was down or cut off."""
         latest = max((link.round for link in self._links.alive(self.round).values()), default=-1)
-        if (self._rejoining and latest > self.round + 1) or self._strategy.is_left_behind(self.round):
+        is_free = self._rejoining or (self._neighbourhood.living and self._attendance.listening > 0)
+        if (is_free and latest > self.round + 1) or self._strategy.is_left_behind(self.round):
             target = min(latest, self._spec.train.rounds - 1)
             self._out.append(e.Jumped(round=target, skipped_from=self.round))
             self.round = target
             self._strategy.skip_to(target)
             self._attendance.listen()
-        self._rejoining = False
+        self._rejoining &= self._neighbourhood.living and latest < 0
 
     def _close_round(self) -> bool:
-        if self._sets and self._sets.sources:
+        if self._sets and self._sets.sources and not self._neighbourhood.living:
             return False
         merged = self._strategy.close()
         if merged is None:
@@ -227,23 +329,19 @@ class Node:
         return True
 
     def _depart(self) -> bool:
-        """Wait until the neighbours have all that was sent to them, then go."""
+        """Wait until the neighbours have all that they need from this peer, then go."""
+        if self._group and self._leaving.asked:
+            heirs, others_remain = self._group.heirs(), self._group.others_remain()
+            if not self._leaving.has_handed_over(heirs, others_remain):
+                return False
+            self._group.depart(self._leaving.forget, is_heard=bool(heirs) or not others_remain)
+            return self._close("left")
         if not self._strategy.may_depart(self.round, hands_over=not self._crash_due()):
             return False
-        if not self._crash_due() and not self._has_handed_over():
-            return False
-        return self._crash() if self._crash_due() else self._close("left")
-
-    def _has_handed_over(self) -> bool:
-        """Whether a neighbour holds this peer's last set. In synchronous rounds, all do by now."""
-        alive = self._links.alive(self.round)
-        if (
-            not self._sets
-            or not alive
-            or self._links.now > self._departing_since + self._spec.network.silence
-        ):
-            return True
-        return any(self._sets.has_taken(peer, only_own=True) for peer in alive)
+        if self._crash_due():
+            return self._crash()
+        alive = list(self._links.alive(self.round))
+        return self._leaving.has_handed_over(alive, others_remain=bool(alive)) and self._close("left")
 
     def _crash_due(self) -> bool:
         departure = self._attendance.departure(self.round)
@@ -260,7 +358,8 @@ class Node:
         if self._stop_asked or self._neighbourhood.stop_heard:
             not_begun = self.round + (self._phase in ("round", "departing"))
             proposals = self._strategy.stop_proposals(max(self.round, self._stopping.at), not_begun)
-            if self._stopping.update(not_begun, proposals):
+            members = max(self._spec.members, len(self._directory.members) if self._directory else 0)
+            if self._stopping.update(not_begun, proposals, members):
                 self._neighbourhood.announce()
 
     def _run_stopped_before_join(self) -> bool:
@@ -272,14 +371,15 @@ class Node:
         return self._neighbourhood.first_stop < first or (self._stop_asked and unanswered)
 
     def _close(self, state: Farewell, reason: str | None = None) -> bool:
+        farewell = None if self._ending else self._neighbourhood.prepare_farewell(state, self.round)
         if self._phase == "preparing" or state == "failed":
             self._concluded = True  # the worker has nothing to save, and may be busy or dead
         else:
-            if state != "left":  # a finished run may be given more rounds
+            if state not in ("left", "removed"):  # a finished run may be given more rounds
                 self._checkpoint()
             self._out.append(a.Conclude(state, self.round))
-        if not self._ending:
-            self._neighbourhood.say_farewell(state, self.round)
+        if farewell:
+            self._neighbourhood.say_farewell(farewell)
         last = self._attendance.left_at(self.round) if state == "left" else self.round
         self._ending = a.Exit(state, last, reason)
         self._phase = "closing"

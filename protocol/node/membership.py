@@ -68,7 +68,8 @@ class Membership:
     def declare(self, state: Presence) -> None:
         """Say how this peer itself stands."""
         self._own_state = state
-        self.observe(self._me, state)
+        if (self.known[self._me].state if self._me in self.known else PRESENT) != state:
+            self._author(self._me, self._version(self._me) + 1, state)
 
     def take_from_plan(self, leaver: int) -> None:
         if not self.has_left(leaver):

@@ -1,67 +1,72 @@
-"""A peer's dealings with its neighbours: greeting, heartbeats, losses, farewells and new links."""
+"""A peer's dealings with its neighbours: greeting, heartbeats, losses and farewells."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, ClassVar
 
 from protocol.exchange.strategy import Strategy
 from protocol.node import actions as a
-from protocol.node.links import NEVER, Link
-from protocol.node.repair import handover, ring_neighbours
-from protocol.node.roster import Roster
+from protocol.node.links import NEVER
+from protocol.node.repair import handover
 from protocol.node.set_exchange import SetExchange
 from protocol.record import events as e
 from protocol.wire import messages as m
 
 HEARTBEATS = 16  # in one silence limit
-_LOSSES = {"failed": "it failed", "suspended": "it was suspended", "removed": "it was shut out"}
 
 
-class Neighbourhood:
-    """Handles what comes from the network. It passes models to the strategy, and sets to their exchange."""
+class Neighbourhood(ABC):
+    """Handles what comes from the network. It passes models to the strategy, and sets to their exchange.
 
-    def __init__(
-        self, strategy: Strategy, sets: SetExchange | None, status: Callable[[], m.Status], out: a.Outbox
-    ) -> None:
+    Who the neighbours are is left to its subclasses, one for planned runs and one for open ones.
+    """
+
+    LOSSES: ClassVar = {"failed": "it failed", "suspended": "it was suspended", "removed": "it was shut out"}
+
+    def __init__(self, strategy: Strategy, sets: SetExchange | None, status: Callable[[], m.Status]) -> None:
         self._spec, self._me = strategy.spec, strategy.me
         self._links, self._membership = strategy.links, strategy.membership
         self._strategy = strategy
         self._sets = sets
         self._status = status
-        self._out = out
+        self._out = strategy.out
+        self.is_ready = False  # this peer could take part in a round
         self.stop_heard = False
         self.first_stop = math.inf  # the earliest round at which a neighbour was interrupted
-        self._last_leavers: set[int] = set()  # before this member's join, by the plan
+        self._missed: set[int] = set()  # those that the log calls lost
         self._next_heartbeat = 0.0
-        self._repaired = 0  # the membership's revision at the last repair
         self._farewell: m.Churned | None = None
         self._unheard: dict[int, m.Churned] = {}  # farewells not yet acknowledged
 
-    def open_planned_links(self, round: int, roster: Roster) -> None:
-        self._last_leavers = roster.last_to_leave_before(round)
-        for node in sorted(roster.left_before(round)):
-            self._membership.take_from_plan(node)
-        peers = set(self._spec.planned_neighbours(self._me))
-        if self._spec.exchange.repair and self._spec.joins:
-            # Whoever starts while some members are still to come, or have left, is linked around them.
-            for start in {0, *map(self._spec.first_round, self._spec.joins)} - set(range(round)):
-                ring = ring_neighbours(self._spec, self._me, start, roster.left_before(start))
-                peers |= {peer for peer in ring if start in (round, self._spec.first_round(peer))}
-        for peer in sorted(peer for peer in peers if roster.meet(self._me, peer)):
-            since = max(round, self._spec.first_round(peer))
-            self._links.open(peer, Link(since, since, "expected"))
+    @abstractmethod
+    def repair(self, round: int) -> None:
+        """Make up for the members that are gone."""
 
-    def expect(self, joiners: list[int]) -> None:
-        for peer in (peer for peer in joiners if peer not in self._links):
-            since = self._spec.first_round(peer)
-            self._links.open(peer, Link(since, since, "expected"))
+    @abstractmethod
+    def _meet(self, peer: int, message: m.Message, round: int) -> None:
+        """Open or change the link to a message's sender, where that is called for."""
 
-    def look_for_last_leavers(self, round: int, among: set[int] | None = None) -> None:
-        """For a joiner: if crashes have left nobody else, they stay to hand over. Each is tried once."""
-        for peer in sorted(among or self._last_leavers):
-            self._last_leavers.remove(peer)
-            self._out.append(e.Linked(round=round, neighbour=peer, reason="it may hand over"))
-            self._links.open(peer, Link(round, round, "probing"))
+    @abstractmethod
+    def _take_over_links(self, leaver: int, others: tuple[int, ...], round: int) -> None: ...
+
+    def begin_round(self, round: int) -> None:
+        self.repair(round)
+
+    def get_ready(self, round: int) -> None:
+        self.is_ready = True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027 - only an open run has state here
+        pass
+
+    @property
+    def living(self) -> bool:
+        """Whether the run has left its plan behind."""
+        return self._membership.flooded
 
     def take(self, event: a.NetworkInput, round: int) -> None:
         match event:
@@ -87,7 +92,13 @@ class Neighbourhood:
                 self._report_to(peer)
 
     def _report_to(self, peer: int) -> None:
-        self._links.send(peer, self._unheard.get(peer, self._farewell) or self._status())
+        self._links.send(peer, self._unheard.get(peer, self._farewell) or self._status_for(peer))
+
+    def _status_for(self, peer: int) -> m.Status:
+        return self._status()
+
+    def _accepts_stop(self, order: m.StopOrder | None) -> bool:
+        return True
 
     def _greet(self, peer: int) -> None:
         """Send a neighbour what it may have missed. The status goes last: it says that no more will come."""
@@ -104,21 +115,13 @@ class Neighbourhood:
         if isinstance(message, m.Churned) and message.reason in m.FAREWELLS:
             self._hear_farewell(peer, message, round)
             return
-        if peer in self._last_leavers:
-            self.look_for_last_leavers(round, {peer})
-        elif peer not in self._links and self._spec.first_round(peer) > round:
-            self.expect([peer])
-        elif peer not in self._links:
-            if not self._spec.exchange.repair or self._membership.has_left(peer):
-                return
-            if isinstance(message, m.Relink) and message.to == "detour":
-                self._links.open(peer, Link(max(round, message.since), NEVER, "probing", detour=True))
-            else:
-                self._link(peer, round, "it asked")
-        link = self._links[peer]
+        self._meet(peer, message, round)
+        if (link := self._links.get(peer)) is None:
+            return
         before = link.state
         self._links.heard(peer)
-        if before == "lost":
+        if before == "lost" or peer in self._missed or link.has_caught_up(round):
+            self._missed.discard(peer)
             self._membership.observe(peer, m.PRESENT)
             self._out.append(e.Back(round=round, neighbour=peer))
             self._greet(peer)
@@ -128,8 +131,6 @@ class Neighbourhood:
             case m.Model() | m.Churned():
                 self._strategy.receive(peer, message, fault, round)
                 self._drop_leavers(message.facts, round)
-            case m.Relink(to="lasting") if link.detour:
-                self._link(peer, round, "it asked")
             case m.Ack(of="model"):
                 self._strategy.acknowledged(peer)
             case m.Ack():
@@ -143,9 +144,16 @@ class Neighbourhood:
         if restarted:
             link.through = -1
         newly_leaving = status.leaving and not link.leaving
-        link.round, link.leaving, link.stop = status.round, status.leaving, (status.stop_at, status.wave)
+        stops = status.stop_at >= 0 and self._accepts_stop(status.order)
+        link.round, link.leaving, link.ready, link.wants = (
+            status.round,
+            status.leaving,
+            status.ready,
+            status.wanted,
+        )
+        link.stop = (status.stop_at, status.wave) if stops else (-1, 0)
         link.passed(status.through, status.away)
-        self.stop_heard |= status.stop_at >= 0
+        self.stop_heard |= stops
         if restarted:
             self._greet(peer)
         elif newly_leaving:
@@ -158,15 +166,16 @@ class Neighbourhood:
             if fact.state == m.LEFT and node in self._links and self._links[node].state != "alive":
                 self._membership.learn([fact], round, node)
                 if self._membership.has_left(node):
-                    self._forget(node)
-                    self._links.close(node)
+                    self._close(node)
 
     def _hear_farewell(self, peer: int, farewell: m.Churned, round: int) -> None:
         if peer not in self._links:
             return
         self._links.send(peer, m.Ack("farewell"))
         link = self._links[peer]
-        is_loss = farewell.reason in _LOSSES
+        if farewell.reason == "interrupted" and not self._accepts_stop(farewell.order):
+            farewell = replace(farewell, reason="suspended")
+        is_loss = farewell.reason in self.LOSSES
         if link.state == "done" or (link.state == "lost" and is_loss):
             return
         self._forget(peer)
@@ -179,15 +188,13 @@ class Neighbourhood:
         self._strategy.receive(peer, farewell, None, round)
         if is_loss:
             link.state = "lost"
-            self._lose(peer, _LOSSES[farewell.reason], round)
+            self._lose(peer, self.LOSSES[farewell.reason], round)
             return
         self._strategy.learn(peer, farewell.facts, round)
         self._membership.observe(peer, m.LOST)  # unless it has signed that it left
-        self._links.close(peer)
-        if self._spec.exchange.repair and not self._farewell:
-            for other in farewell.links:
-                if self._lacks(other) and other != self._me and other < self._spec.members:
-                    self._link(other, round, f"{peer} left")
+        self._close(peer)
+        if not self._farewell:
+            self._take_over_links(peer, farewell.links, round)
 
     def _lose(self, peer: int, reason: str, round: int) -> None:
         # A gossip peer may end before it misses a neighbour. The summary must still learn of the silence.
@@ -195,9 +202,20 @@ class Neighbourhood:
         self._forget(peer)
         if not self._farewell or (left_behind and self._farewell.reason == "finished"):
             self._out.append(e.Lost(round=round, neighbour=peer, reason=reason))
+            self._missed.add(peer)
         if not self._farewell:
             self._membership.observe(peer, m.LOST)
             self.repair(round)
+
+    def pass_over(self, peer: int, round: int) -> None:
+        """It is alive, but has held this peer up for too long."""
+        self._links[peer].pass_over(round)
+        self._forget(peer)
+        self._out.append(e.Lost(round=round, neighbour=peer, reason="it is alive, but held this peer up"))
+
+    def _close(self, peer: int) -> None:
+        self._forget(peer)
+        self._links.close(peer)
 
     def _forget(self, peer: int) -> None:
         self._unheard.pop(peer, None)
@@ -205,47 +223,25 @@ class Neighbourhood:
         if self._sets:
             self._sets.forget(peer)
 
-    def repair(self, round: int) -> None:
-        if not self._spec.exchange.repair:
-            return
-        stranded = all(link.state == "lost" or link.since > round for link in self._links.values())
-        membership = self._membership
-        if membership.revision != self._repaired or stranded:
-            self._repaired = membership.revision
-            # Gossip has no common rounds in which to lay detours, so there a long pause counts as a crash.
-            gone = membership.gone if self._spec.exchange.strategy == "gossip" else membership.departed
-            lost = None if stranded else {node for node in gone if not membership.has_left(node)}
-            for peer in filter(self._lacks, sorted(ring_neighbours(self._spec, self._me, round, gone, lost))):
-                self._link(peer, round, "members between are gone")
+    def prepare_farewell(self, reason: m.Farewell, round: int) -> m.Churned:
+        if reason != "left":
+            return m.Churned(round, reason)
+        self._membership.declare(m.LEFT)
+        return m.Churned(round, reason, facts=(self._membership.known[self._me],))
 
-    def _lacks(self, peer: int) -> bool:
-        """Whether there is no lasting link to it."""
-        return peer not in self._links or self._links[peer].detour
-
-    def _link(self, peer: int, round: int, reason: str) -> None:
-        self._out.append(e.Linked(round=round, neighbour=peer, reason=reason))
-        if link := self._links.get(peer):
-            link.detour, link.mixes_from = False, min(link.mixes_from, max(round, link.since) + 1)
-            self._links.send(peer, m.Relink("lasting"))
-        else:
-            self._links.open(peer, Link(round, round + 1, "probing"))
-
-    def say_farewell(self, reason: m.Farewell, round: int) -> None:
-        alive = self._links.alive(round)
-        hands_over = reason == "left" and self._spec.exchange.repair
+    def say_farewell(self, farewell: m.Churned) -> None:
+        alive = self._links.alive(NEVER if self.living else farewell.round)
+        hands_over = farewell.reason == "left" and self._spec.exchange.repair and not self.living
         degrees = {peer: link.degree for peer, link in alive.items() if not link.detour}
         new_links = handover(self._spec, degrees) if hands_over else {}
-        if reason == "left":
-            self._membership.declare(m.LEFT)
-        own_fact = (self._membership.known[self._me],) if reason == "left" else ()
-        self._farewell = m.Churned(round, reason, facts=own_fact)
+        self._farewell, facts = farewell, self._membership.carried or farewell.facts
         for peer, link in self._links.items():
-            facts = self._membership.carried or own_fact
-            farewell = replace(self._farewell, facts=facts, links=tuple(new_links.get(peer, ())))
+            addressed = replace(farewell, facts=facts, links=tuple(new_links.get(peer, ())))
             if peer in alive and (link.connected or not link.closed):
-                self._unheard[peer] = farewell
-            self._links.send(peer, farewell)
+                self._unheard[peer], link.needed = addressed, True
+            self._links.send(peer, addressed)
 
     @property
-    def farewell_heard(self) -> bool:
-        return not self._unheard
+    def unheard(self) -> list[int]:
+        """The neighbours that have yet to acknowledge this peer's farewell."""
+        return list(self._unheard)

@@ -29,6 +29,7 @@ class Pull(NamedTuple):
     source: int
     offer: Offer
     limit: int  # bytes
+    asked_at: float
 
 
 class SetExchange:
@@ -52,7 +53,13 @@ class SetExchange:
         self._catalog_changed = False
         self._may_pull = False  # something happened that may allow a pull
         # Otherwise a new link is no shortcut for founders' sets: when they came would be a matter of timing.
-        self.takes_shortcuts = spec.is_late(me)
+        self._takes_shortcuts = spec.is_late(me)
+        self._patience = spec.patience
+
+    def take_shortcuts(self) -> None:
+        if not self._takes_shortcuts:
+            self._takes_shortcuts = True
+            self._look_again()
 
     @property
     def settled(self) -> bool:
@@ -129,6 +136,17 @@ class SetExchange:
                 del self._pulls[name]
                 self._look_again()
 
+    def expire(self) -> None:
+        """Ask others for the sets that were offered, and have not come."""
+        for name, pull in list(self._pulls.items()):
+            if self._patience and self._links.now > pull.asked_at + self._patience:
+                self._out.append(
+                    e.Dropped(sender=pull.source, reason="it offered a set, and did not send it")
+                )
+                self._refused.add((pull.source, name))
+                del self._pulls[name]
+                self._look_again()
+
     def receive(self, peer: int, message: Catalog | Want | SyntheticSet, fault: str | None) -> None:
         if isinstance(message, Want):
             for name, limit in sorted({wanted[:2]: wanted[2] for wanted in message.sets}.items()):
@@ -160,7 +178,7 @@ class SetExchange:
         """One hop's sets are stored together, so that a resume shares the budget out in the same way."""
         if self._pulls and not self.settled:
             return
-        for arrived, (source, offer, limit) in self._arrived:
+        for arrived, (source, offer, limit, _) in self._arrived:
             if self._held.lacks(arrived.origin, arrived.edition) and not self._is_forgotten(arrived.origin):
                 hops = self._held.store(arrived, offer.hops + 1)
                 self._catalog_changed = True
@@ -211,7 +229,7 @@ class SetExchange:
             return True
         if offer.hops >= reach or (self._credentials and not self._credentials.knows(origin)):
             return False
-        return not self.settled or offer.late or self.takes_shortcuts or self._links[peer].mixes_from == 0
+        return not self.settled or offer.late or self._takes_shortcuts or self._links[peer].mixes_from == 0
 
     def _pull(self, peers: list[int], reach: int) -> None:
         on_their_way = self._pulls | {(held.origin, held.edition): pull for held, pull in self._arrived}
@@ -233,7 +251,9 @@ class SetExchange:
             limit = self._budget.allowance(offer, taken)
             # Counts alone are of use only as far as news of who is gone is kept.
             if origin in taken or len(taken) < HORIZON or limit >= max(1, offer.least):
-                self._pulls[origin, edition] = new[origin, edition] = Pull(peer, offer, limit)
+                self._pulls[origin, edition] = new[origin, edition] = Pull(
+                    peer, offer, limit, self._links.now
+                )
                 taken[origin] = max(taken.get(origin, 0), limit)
         for peer in dict.fromkeys(pull.source for pull in new.values()):
             self._ask(peer, new)
