@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from protocol.config.churn import Schedule
@@ -98,6 +98,40 @@ def first_split(graph: Graph, schedule: Schedule) -> int | None:
 
     spans = [(a, b, max(first[a], first[b]), min(end[a], end[b])) for a, b in graph.edges]
     return search(0, len(rounds), spans, 0)
+
+
+def with_reachable_ends(graph: Graph, dial_out: Collection[int]) -> Graph:
+    """The graph with no edge between two nodes that only dial out, and still connected if it was.
+
+    Each end of such an edge is linked instead to the least linked of the nodes that can be dialled.
+    """
+    hidden = set(dial_out)
+    reachable = [node for node in range(graph.nodes) if node not in hidden]
+    impossible = [edge for edge in graph.edges if hidden.issuperset(edge)]
+    if impossible and not reachable:
+        raise InputError(
+            "every member only dials out; at least one needs an address that the others can reach"
+        )
+    linked: dict[int, set[int]] = {node: set() for node in range(graph.nodes)}
+    parts = _Components()
+
+    def link(a: int, b: int) -> None:
+        linked[a].add(b)
+        linked[b].add(a)
+        parts.link(a, b)
+
+    def least_linked(nodes: Iterable[int]) -> list[int]:
+        return sorted(nodes, key=lambda node: len(linked[node]))[:1]
+
+    for edge in set(graph.edges) - set(impossible):
+        link(*edge)
+    for end in itertools.chain.from_iterable(impossible):
+        for anchor in least_linked(node for node in reachable if node not in linked[end]):
+            link(end, anchor)
+    for a, b in impossible:
+        if parts.root(a) != parts.root(b):
+            link(a, *least_linked(linked[b]))
+    return Graph.of(graph.nodes, ((a, b) for a in linked for b in linked[a]), graph.names)
 
 
 def _edge_count(nodes: int, degree: int) -> int:

@@ -13,22 +13,13 @@ from typing import Any, Literal
 
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
-from protocol.directory.admission import FIXED
 from protocol.directory.credentials import Credentials
-from protocol.errors import InputError
-from protocol.exchange.strategies import strategy_of
-from protocol.exchange.strategy import Strategy
 from protocol.node import actions as a
 from protocol.node.attendance import Attendance
 from protocol.node.leaving import Leaving
-from protocol.node.links import Links
-from protocol.node.membership import Membership
-from protocol.node.open_neighbourhood import OpenNeighbourhood
+from protocol.node.parts import Parts
 from protocol.node.patience import Patience
-from protocol.node.planned_neighbourhood import PlannedNeighbourhood
-from protocol.node.registrar import Registrar
 from protocol.node.roster import Roster
-from protocol.node.set_exchange import SetExchange
 from protocol.node.startup import Startup
 from protocol.node.stopping import Stopping
 from protocol.record import events as e
@@ -56,37 +47,14 @@ class Node:
         self._checkpoint_every = sizes.checkpoint_every(spec)
         self._roster = Roster(spec)
         self._attendance = Attendance(spec, me, self._roster, crashed_at, saved)
-        self._out: a.Outbox = []
-        self._directory = credentials.directory if credentials else None
-        self._links = links = Links(spec, self._out, self._directory)
-        self._membership = Membership(spec, me, credentials)
-        self._strategy = strategy_of(spec, me)(spec, sizes, me, links, self._membership, self._out)
-        sets_travel = spec.spreads_sets
-        self._sets = SetExchange(spec, sizes, me, credentials, links, self._out) if sets_travel else None
-        self._registrar = (
-            Registrar(credentials, me, self._membership, self._sets, self._out) if credentials else None
-        )
-        self._group: OpenNeighbourhood | None = None  # the neighbourhood, where the run is open
-        if spec.open:
-            if not (credentials and self._registrar):
-                raise InputError(
-                    "an open run needs keys that can sign; these were made by an earlier release"
-                )
-            self._group = OpenNeighbourhood(
-                self._strategy, self._sets, self._status, self._registrar, credentials
-            )
-        self._neighbourhood = self._group or PlannedNeighbourhood(self._strategy, self._sets, self._status)
-        # Each of these gives its own state to a checkpoint, under this key.
-        self._parts: dict[str, Links | Membership | Strategy | PlannedNeighbourhood] = {
-            "links": links,
-            "facts": self._membership,
-            "strategy": self._strategy,
-            "neighbourhood": self._neighbourhood,
-        }
-        self._startup = Startup(spec, me, links, self._sets, saved is not None)
-        self._leaving = Leaving(spec, links, self._sets)
-        self._patience = Patience(spec)
+        self._parts = parts = Parts(spec, sizes, me, credentials, self._status)
+        self._out, self._links, self._membership = parts.out, parts.links, parts.membership
+        self._strategy, self._sets = parts.strategy, parts.sets
+        self._neighbourhood, self._group = parts.neighbourhood, parts.group
+        self._startup = Startup(spec, me, self._links, self._sets, saved is not None)
+        self._leaving = Leaving(parts, self._attendance)
         self._stopping = Stopping()
+        self._patience = Patience(parts, self._startup, self._stopping)
         self._stop_asked = False
         self._ready = False
         self._concluded = False
@@ -113,13 +81,12 @@ class Node:
         actions = list(self._out)
         self._out.clear()
         if any(isinstance(action, a.TrainSteps) for action in actions):
-            self._patience.training_began(now)
+            self._patience.training_began()
         return actions
 
     def _start(self) -> None:
         if self._saved:
-            for key, part in self._parts.items():
-                part.load_state_dict(self._saved.get(key, {}))
+            self._parts.load_state_dict(self._saved)
         else:
             self._neighbourhood.open_planned_links(self.round, self._roster)
         if self._group:
@@ -131,7 +98,7 @@ class Node:
                 self._neighbourhood.take(event, self.round)
             case a.Tick():
                 self._neighbourhood.take(event, self.round)
-                self._watch_for_stalls()
+                self._patience.watch(self._phase, self.round)
             case a.Ready():
                 self._ready = True
                 self._strategy.take_worker(event)
@@ -140,13 +107,8 @@ class Node:
                 self._stored_sets = ()
                 if self._group:
                     self._group.appear(self.round)
-            case a.Trained() if self._phase == "round":
-                self._patience.training_ended(self._links.now)
-                if self._sets and event.own and not self._leaving.forget:
-                    due = self.round + 1 if self._neighbourhood.living else self._spec.edition_due(self.round)
-                    self._sets.publish(event.own, due)
-                    self._sets.advance(self.round)  # so that it is offered before this round's message goes
-                self._strategy.trained(event)
+            case a.Trained():
+                self._take_trained(event)
             case a.Concluded():
                 self._concluded = True
             case a.Failed():
@@ -156,52 +118,23 @@ class Node:
                 self._stop_asked |= not self._group or self._group.order_stop()
             case a.SuspendAsked() if not self._ending:
                 self._close("suspended")
-            case a.LeaveAsked() if self._group:
-                self._ask_to_leave(event.forget)
-            case a.RemoveAsked() | a.Knocked() | a.KeyFound() if self._registrar:
-                self._registrar.take(event, self._links.now)
+            case a.LeaveAsked():
+                self._leaving.ask(event.forget, self.round, in_round=self._phase == "round")
+            case a.RemoveAsked() | a.Knocked() | a.KeyFound():
+                assert self._parts.registrar, "these need credentials"
+                self._parts.registrar.take(event, self._links.now)
                 if self._group:
                     self._group.repair(self.round)
-            case a.LeaveAsked() | a.RemoveAsked():
-                self._out.append(e.Refused(reason=FIXED))
-            case a.Knocked():
-                self._out.append(a.Answer(event.token, None, FIXED))
 
-    def _ask_to_leave(self, forget: bool) -> None:
-        """It trains one more round, whose steps may give a parting set, unless it is to be forgotten."""
-        assert self._group
-        self._group.come_alive()
-        if forget or not self._leaving.asked:
-            in_rounds = self._phase == "round" and not forget
-            self._attendance.leaves_at = self.round + (2 if in_rounds else 0)
-        self._leaving.asked = True
-        self._leaving.forget |= forget
-
-    def _watch_for_stalls(self) -> None:
-        if self._sets:
-            self._sets.expire()
-        place = (self._phase, self.round, self._strategy.through)
-        if self._patience.is_spent(place, self._links.now, starting=self._phase == "preparing"):
-            for peer in self._holding_up():
-                self._neighbourhood.pass_over(peer, self.round)
-
-    def _holding_up(self) -> list[int]:
-        """The neighbours for which this peer is waiting."""
-        alive, round = self._links.alive(self.round), self.round
-        match self._phase:
-            case "preparing":
-                return [peer for peer in self._startup.unready(round) if peer in alive]
-            case "round":
-                return [peer for peer, link in alive.items() if link.through < round]
-            case "boundary" if self._stopping.holds(round):
-                return [
-                    peer
-                    for peer, link in alive.items()
-                    if link.stop < (self._stopping.at, self._stopping.wave)
-                ]
-            case "departing":
-                return [peer for peer, link in alive.items() if link.round < round or link.leaving]
-        return self._neighbourhood.unheard
+    def _take_trained(self, result: a.Trained) -> None:
+        self._patience.training_ended()
+        if self._phase != "round":
+            return
+        if self._sets and result.own and not self._leaving.forget:
+            due = self.round + 1 if self._neighbourhood.living else self._spec.edition_due(self.round)
+            self._sets.publish(result.own, due)
+            self._sets.advance(self.round)  # so that it is offered before this round's message goes
+        self._strategy.trained(result)
 
     def _step(self) -> bool:
         """Make one transition, if one is possible."""
@@ -215,7 +148,7 @@ class Node:
         if self._group and (standing := self._group.own_standing).state != "member":
             if standing.state != "left":
                 return self._close("removed", standing.why)
-            self._ask_to_leave(standing.forgotten)  # it was killed as it left
+            self._leaving.ask(standing.forgotten, self.round, in_round=False)  # it was killed as it left
         if self._sets:
             self._sets.advance(self.round)
         self._follow_stop()
@@ -246,10 +179,8 @@ class Node:
         if not self._ready:
             return False
         if self._crash_due():  # its set never leaves it
-            return (
-                all(link.state == "alive" for link in self._links.awaited(self.round).values())
-                and self._crash()
-            )
+            awaited = self._links.awaited(self.round).values()
+            return all(link.state == "alive" for link in awaited) and self._crash()
         if self._leaving.asked:
             return self._begin_departure()
         if self._startup.is_newcomer and (obstacle := self._startup.obstacle()):
@@ -271,8 +202,6 @@ class Node:
     def _begin_departure(self) -> bool:
         self._phase = "departing"
         self._leaving.begin()
-        if self._leaving.asked:
-            self._strategy.skip_to(self._spec.train.rounds)  # so that nobody waits while it hands over
         self._neighbourhood.announce()
         return True
 
@@ -330,18 +259,9 @@ class Node:
 
     def _depart(self) -> bool:
         """Wait until the neighbours have all that they need from this peer, then go."""
-        if self._group and self._leaving.asked:
-            heirs, others_remain = self._group.heirs(), self._group.others_remain()
-            if not self._leaving.has_handed_over(heirs, others_remain):
-                return False
-            self._group.depart(self._leaving.forget, is_heard=bool(heirs) or not others_remain)
-            return self._close("left")
-        if not self._strategy.may_depart(self.round, hands_over=not self._crash_due()):
-            return False
         if self._crash_due():
-            return self._crash()
-        alive = list(self._links.alive(self.round))
-        return self._leaving.has_handed_over(alive, others_remain=bool(alive)) and self._close("left")
+            return self._strategy.may_depart(self.round, hands_over=False) and self._crash()
+        return self._leaving.go(self.round) and self._close("left")
 
     def _crash_due(self) -> bool:
         departure = self._attendance.departure(self.round)
@@ -358,8 +278,7 @@ class Node:
         if self._stop_asked or self._neighbourhood.stop_heard:
             not_begun = self.round + (self._phase in ("round", "departing"))
             proposals = self._strategy.stop_proposals(max(self.round, self._stopping.at), not_begun)
-            members = max(self._spec.members, len(self._directory.members) if self._directory else 0)
-            if self._stopping.update(not_begun, proposals, members):
+            if self._stopping.update(not_begun, proposals, self._parts.members_ever):
                 self._neighbourhood.announce()
 
     def _run_stopped_before_join(self) -> bool:
@@ -386,8 +305,7 @@ class Node:
         return True
 
     def _checkpoint(self) -> None:
-        state: dict[str, Any] = {key: part.state_dict() for key, part in self._parts.items()}
-        state |= {"round": self.round, **self._attendance.state_dict()}
+        state = {**self._parts.state_dict(), "round": self.round, **self._attendance.state_dict()}
         self._out.append(a.Checkpoint(self.round, state))
 
     def _status(self) -> Status:

@@ -54,7 +54,6 @@ class SetExchange:
         self._may_pull = False  # something happened that may allow a pull
         # Otherwise a new link is no shortcut for founders' sets: when they came would be a matter of timing.
         self._takes_shortcuts = spec.is_late(me)
-        self._patience = spec.patience
 
     def take_shortcuts(self) -> None:
         if not self._takes_shortcuts:
@@ -136,10 +135,10 @@ class SetExchange:
                 del self._pulls[name]
                 self._look_again()
 
-    def expire(self) -> None:
+    def expire(self, patience: float) -> None:
         """Ask others for the sets that were offered, and have not come."""
         for name, pull in list(self._pulls.items()):
-            if self._patience and self._links.now > pull.asked_at + self._patience:
+            if self._links.now > pull.asked_at + patience:
                 self._out.append(
                     e.Dropped(sender=pull.source, reason="it offered a set, and did not send it")
                 )
