@@ -20,6 +20,7 @@ Shape = tuple[int, ...]
 TORCHVISION_NAMES = {"resnet18": "resnet18", "shufflenetv2": "shufflenet_v2_x1_0"}
 MLP_WIDTH = 128
 RESNET_GROUPS = 4
+CALM_BIAS = 2.0
 _HEAD_NAME = "_remnant_head"
 
 
@@ -111,9 +112,19 @@ def _from_torchvision(name: str, shape: Shape, classes: int) -> nn.Module:
     from torchvision.models import get_model
 
     model = get_model(name, num_classes=classes)
+    if name == TORCHVISION_NAMES["shufflenetv2"]:
+        _calm(model)
     if shape[0] == 1:
         model.conv1.register_forward_pre_hook(_grey_to_colour)
     return model
+
+
+def _calm(model: nn.Module) -> None:
+    """Start the ReLUs nearly linear. Otherwise, without residual sums, each batch normalization before one
+    enlarges the gradient, to hundreds of times its size in all, and the first layers learn only noise."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            nn.init.constant_(layer.bias, CALM_BIAS)
 
 
 def _grey_to_colour(_layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:

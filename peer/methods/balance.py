@@ -1,4 +1,4 @@
-"""`relay`'s loss (`train.balance`, `train.shield` and `train.margin`). docs/methods.md has the formula."""
+"""`relay`'s loss (`train.balance`, `shield`, `margin` and `synthetic.fade`). docs/methods.md has the formula."""
 
 from collections.abc import Collection, Mapping
 from typing import ClassVar
@@ -9,11 +9,16 @@ from torch import Tensor
 
 from peer.api import Batch, Method, Peer
 
+FADED_HELD, FADED_DEPARTED = 0.15, 0.5  # what is left of a replayed sample's weight, by its class
+
 
 class BalancedLoss(Method):
     """Weighs each class by who holds it in the whole network, and protects those whose holders are gone."""
 
-    unsaved: ClassVar[Collection[str]] = ("_class_weights", "_replay_weights", "_offsets", "_margins")
+    unsaved: ClassVar[Collection[str]] = (
+        *("_class_weights", "_replay_weights", "_offsets", "_margins"),
+        *("departed_shares", "_replay_shares"),
+    )
 
     def __init__(self, peer: Peer) -> None:
         super().__init__(peer)
@@ -22,6 +27,8 @@ class BalancedLoss(Method):
         self._replay_weights = torch.ones_like(self._class_weights)
         self._offsets = torch.zeros_like(self._class_weights)
         self._margins = torch.zeros_like(self._class_weights)
+        self.departed_shares = np.zeros(self.task.schema.strata)  # of each class's samples
+        self._replay_shares = np.ones(self.task.schema.strata)
 
     def members_changed(self, counts: Mapping[int, np.ndarray], gone: Collection[int]) -> None:
         super().members_changed(counts, gone)
@@ -30,19 +37,31 @@ class BalancedLoss(Method):
         ever = np.sum(list(counts.values()), axis=0)
         known = ever.clip(min=1)
         still_held = np.sum(present, axis=0) / known
-        self._margins.copy_(torch.from_numpy(train.margin * (1 - still_held) * (ever > 0)))
+        self.departed_shares = (1 - still_held) * (ever > 0)
+        self._margins.copy_(torch.from_numpy(train.margin * self.departed_shares))
         if train.balance == "samples":  # so that it minimizes the loss of the pooled samples
             self._class_weights.fill_(self.peer.samples / max(1, ever.sum()) * len(present))
-            shares = ever / max(1, ever.sum()) * np.count_nonzero(ever)  # replay draws classes evenly
-            self._replay_weights.copy_(torch.from_numpy(shares))
+            self._replay_shares = ever / max(1, ever.sum()) * np.count_nonzero(ever)  # replay draws evenly
         elif train.balance:  # so that the network as a whole minimizes a class-balanced loss
             weights = self.peer.samples / known * len(present) / max(1, np.count_nonzero(ever))
             self._class_weights.copy_(torch.from_numpy(weights))
         if train.shield:  # so that real samples hardly push down a class that only synthetic ones speak for
             self._offsets.copy_(torch.from_numpy(np.log(still_held + train.shield)))
 
+    def begin_round(self) -> None:
+        """Sets help a young model, and hold an older one back: they fade, the more so for classes that stay."""
+        super().begin_round()
+        weights = self._replay_shares
+        if fade := self.run.synthetic.fade:
+            least = FADED_HELD + (FADED_DEPARTED - FADED_HELD) * self.departed_shares
+            weights = weights * least.clip(min=fade / (fade + self.round.index))
+        self._replay_weights.copy_(torch.from_numpy(weights))
+
     def sample_losses(self, batch: Batch) -> Tensor:
-        outputs, real = self.model(batch.inputs), batch.real
+        return self.balanced_losses(self.model(batch.inputs), batch)
+
+    def balanced_losses(self, outputs: Tensor, batch: Batch) -> Tensor:
+        real = batch.real
         strata = batch.labels if self.task.classes else batch.labels.new_zeros(len(outputs), dtype=torch.long)
         weights = torch.cat([self._class_weights[strata[:real]], self._replay_weights[strata[real:]]])
         if self.task.classes:

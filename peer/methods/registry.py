@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from peer.methods.anchors import Anchors
 from peer.methods.augment import Augment, OwnSetOnly
 from peer.methods.balance import BalancedLoss
+from peer.methods.distillation import Distillation
 from peer.methods.epidemic import Epidemic
 from peer.methods.method import Method
 from peer.methods.moments import Moments
@@ -17,6 +18,7 @@ from peer.methods.momentum_tracking import MomentumTracking
 from peer.methods.qg_momentum import QuasiGlobalMomentum
 from peer.methods.relay import CentredGradient, CorrectedUpdate, Relay
 from peer.methods.replay import Replay
+from peer.methods.whitening import WhitenedGradient
 from peer.plugins import load_class
 from protocol.config.plugin import plugin_of
 from protocol.config.settings import Settings
@@ -64,6 +66,9 @@ def _asked_for(settings: Settings) -> Iterator[tuple[str, type[Method], list[str
         "train.balance": (train.balance, BalancedLoss),
         "train.shield": (train.shield, BalancedLoss),
         "train.margin": (train.margin, BalancedLoss),
+        "synthetic.fade": (settings.synthetic.fade, BalancedLoss),
+        "train.distil": (train.distil, Distillation),
+        "train.whiten": (train.whiten, WhitenedGradient),
         "train.centre": (train.centre, CentredGradient),
         "train.drift": (train.drift, CorrectedUpdate),
         "train.averaging": (train.averaging, CorrectedUpdate),

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from peer.api import Method, Peer, Received
-from peer.methods.balance import BalancedLoss
+from peer.methods.distillation import Distillation
 from peer.methods.replay import Replay
+from peer.methods.whitening import WhitenedGradient
 
 LOWEST_DRIFT_RATE = 0.3  # of the peak rate; dividing by less would blow the drift terms up
 KERNEL_CENTRING = 0.7  # how much of each kernel's mean is taken out of its gradient
+FIRST_AVERAGING = 0.5  # under `train.settle`, how fast the model follows the iterate in round 0
 LONGEST_ABSENCE = 10  # rounds for which a silent neighbour's drift term goes on pushing
 
 
@@ -86,9 +88,11 @@ class CorrectedUpdate(Method):
 
     def mix(self, received: Sequence[Received]) -> None:
         super().mix(received)
-        if self.run.train.averaging:
-            self.model.weights.lerp_(self.iterate, self.run.train.averaging)
+        train = self.run.train
+        if train.averaging:
+            early = FIRST_AVERAGING * (1 - self.round.index / train.settle) if train.settle else 0
+            self.model.weights.lerp_(self.iterate, max(train.averaging, early))
 
 
-class Relay(BalancedLoss, CentredGradient, CorrectedUpdate, Replay):
+class Relay(Distillation, WhitenedGradient, CentredGradient, CorrectedUpdate, Replay):
     """All of it together. Its settings are in `protocol.config.presets`."""

@@ -38,20 +38,22 @@ PRESETS: dict[str, Tree] = {
                 "rounds": 200,
                 "local_steps": 1,
                 "batch_size": 16,
-                "lr": 0.05,
-                "warmup": 30,
+                "lr": 0.3,
+                "warmup": 5,
                 "decay": 0.5,
-                "clip": 30,
-                "centre": True,
+                "clip": 3,
+                "whiten": 32,
                 "averaging": 0.1,
+                "settle": 40,
                 "drift": 0.7,
                 "balance": True,
                 "shield": 0.01,
                 "margin": 0.5,
+                "distil": 1,
                 "shift": 0.06,
                 "flip": None,  # planning keeps this only for data that is known to allow it
             },
-            "synthetic": {"use": "replay", "weight": 0.7},
+            "synthetic": {"use": "replay", "weight": 0.7, "fade": 100},
             "exchange": {"mixing": "degree-sum", "gain": 1.4, "momentum": 0.6, "repair": True, "catch_up": 5},
         },
     ),
@@ -75,8 +77,7 @@ PRESETS: dict[str, Tree] = {
     "centralized": _THESIS,
 }
 
-# Centring fixes the sum of each linear unit's weights, which only pictures can afford.
-_NOT_PICTURES: Tree = {"data": {"source": ""}, "model": {"name": "default"}, "train": {"centre": False}}
+_NOT_PICTURES: Tree = {"data": {"source": ""}, "model": {"name": "default"}}
 
 # What each task changes in any method's settings. A user's task starts from those of `arrays`.
 TASK_PRESETS: dict[str, Tree] = {
@@ -87,13 +88,24 @@ TASK_PRESETS: dict[str, Tree] = {
 }
 
 # What a pretrained encoder changes: frozen, with its vectors computed once; or with LoRA's small matrices.
-FROZEN: Tree = {"model": {"freeze": True, "features": True}, "train": {"centre": False}}
-LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre": False}, "cuda_graphs": False}
+FROZEN: Tree = {"model": {"freeze": True, "features": True}}
+LORA: Tree = {"model": {"freeze": False, "features": False}, "cuda_graphs": False}
 
-# Rows of numbers are cheap, and bear a high rate. Their classes are often lopsided, and count as they occur.
+# Rows of numbers are cheap, and their sets are faithful. Their classes are often lopsided, and count as they occur.
 _RELAY_ON_NUMBERS: Tree = {
-    "train": {"lr": 0.25, "batch_size": 48, "clip": 3, "prior": 10, "balance": "samples"},
-    "synthetic": {"batch_size": 24},
+    "train": {"batch_size": 48, "prior": 10, "balance": "samples"},
+    "synthetic": {"batch_size": 24, "fade": 0},
+}
+
+# `relay` as formats 1 and 2 had it. A sweep that was begun then finds its runs by these.
+_FORMER_RELAY: Tree = {
+    "train": {"lr": 0.05, "warmup": 30, "clip": 30, "whiten": 0, "settle": 0, "distil": 0, "weight_decay": 0},
+    "synthetic": {"fade": 0},
+}
+FORMER_RELAY: dict[str, Tree] = {
+    "images": overlay(_FORMER_RELAY, {"train": {"centre": True}}),
+    "text": _FORMER_RELAY,
+    **dict.fromkeys(("tables", "arrays"), overlay(_FORMER_RELAY, {"train": {"lr": 0.25, "clip": 3}})),
 }
 
 # What suits one method on one task, over both their presets.

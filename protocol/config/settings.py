@@ -76,13 +76,16 @@ class TrainSettings(Strict):
     clip: Weight = 0
     weight_decay: Weight = 0
     prior: Weight = 0  # weight decay of this over the number of samples, which small data sets need
+    whiten: int = Field(default=0, ge=0, le=256)  # directions of each layer's inputs that are damped
     centre: bool = False  # the gradients
     averaging: Share = 0  # how fast the model follows the iterate that is stepped and mixed; 0: it is that
+    settle: int = Field(default=0, ge=0)  # rounds, in which the model follows faster than `averaging`
     drift: Share = 0  # gain of the drift correction on each edge
     prox: Weight = 0  # FedProx's mu
     balance: bool | Literal["samples"] = False  # true: every class counts alike; samples: every sample does
     shield: Weight = 0  # floor of the logit adjustment for departed classes; 0 is off
     margin: Weight = 0  # by which a departed class must win in training
+    distil: Weight = 0  # of what the model knew of a class when its holders went
     shift: Share = 0  # of the image's side
     flip: bool | None = False  # None: colour images only
 
@@ -97,6 +100,7 @@ class Synthetic(Strict):
     source: Literal["synthetic", "real"] = "synthetic"
     batch_size: int = Field(default=8, ge=1, le=MAX_BATCH)
     weight: Weight = 1  # of the replayed samples' loss
+    fade: int = Field(default=0, ge=0)  # rounds after which that weight has halved; 0: it stays
     contrast: Weight = 2  # of the anchors' contrastive loss
     linear: bool = False  # move the weight from the contrastive loss to cross-entropy over the run
     shift: Share = 0
@@ -238,5 +242,5 @@ class Settings(Strict):
     @property
     def spreads_sets(self) -> bool:
         """Whether peers trade synthetic sets, or at least the class counts that come with them."""
-        counts = self.train.balance or self.train.shield or self.train.margin
+        counts = self.train.balance or self.train.shield or self.train.margin or self.train.distil
         return self.synthetic.use not in ("off", "only") or bool(counts)

@@ -1,0 +1,147 @@
+"""`train.whiten`: damp the directions in which a layer's inputs are large. docs/methods.md has the formula.
+
+Those few directions limit the rate of plain SGD, and in them peers with unlike classes disagree the most.
+Peers measure them on the synthetic sets. Since all hold the same sets and nearly the same model, all damp the
+same directions, and so still head for the minimum of their summed losses.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from peer.api import Method, Peer, Received, Samples
+from peer.learning.state import buffers_kept, seeded
+
+PROBE_SAMPLES = 96  # on which the layers' inputs are measured
+MOST_ROWS = 512  # of one layer's inputs; a convolution has a row for each position in each sample
+LONGEST_STAGE = 50  # rounds between two measurements, once the model has settled
+
+Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
+
+
+def stage_of(round: int) -> int:
+    """A number that rises when a new measurement is due: in each round at first, then ever more rarely."""
+    early = min(round, 4 * LONGEST_STAGE)
+    return int(math.log(1 + early / 4, 1.25)) + (round - early) // LONGEST_STAGE
+
+
+def unit_rows(gradient: Tensor) -> Tensor:
+    """A view of a weight's gradient with a row for each unit, in the order in which it lies in memory."""
+    return (gradient if gradient.is_contiguous() else gradient.movedim(1, -1)).view(len(gradient), -1)
+
+
+def input_rows(layer: nn.Linear | Convolution, inputs: Tensor, channels_last: bool) -> Tensor:
+    """Some of the vectors that a unit of the layer multiplies by its weights."""
+    if isinstance(layer, nn.Linear):
+        rows = inputs.reshape(-1, layer.in_features)
+        return rows[torch.randperm(len(rows))[:MOST_ROWS]]
+    axes = len(layer.kernel_size)
+    windows = functional.pad(inputs, layer._reversed_padding_repeated_twice)
+    windows = windows.reshape(-1, layer.in_channels // layer.groups, *windows.shape[-axes:])
+    for axis, (size, step, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+        windows = windows.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
+    windows = windows.movedim(1, -1 if channels_last else 1 + axes)  # samples and positions now come first
+    places = windows.shape[: 1 + axes]
+    chosen = np.unravel_index(torch.randint(places.numel(), (MOST_ROWS,)).numpy(), places)
+    return windows[tuple(map(torch.from_numpy, chosen))].flatten(1)
+
+
+def damping(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """B and s such that s (I - B Bᵀ) is about (I + A)⁻¹, where A is the rows' second moment.
+
+    It keeps `rank` of A's eigenvalues, and takes all the smaller ones to equal the least of those.
+    """
+    rows = rows.float() / math.sqrt(len(rows))
+    found = min(rank, *rows.shape)
+    sketch = rows.T @ torch.randn(len(rows), found).to(rows.device)
+    basis = torch.linalg.qr(rows.T @ (rows @ torch.linalg.qr(sketch).Q)).Q
+    inside = (rows @ basis).double()
+    values, vectors = torch.linalg.eigh(inside.T @ inside)
+    values = values.clamp(min=0)
+    rest = values[0] * (found < min(rows.shape))
+    directions = basis @ (vectors * (1 - (1 + rest) / (1 + values)).sqrt()).float()
+    return functional.pad(directions, (0, rank - found)), 1 / (1 + rest)
+
+
+class WhitenedGradient(Method):
+    unsaved: ClassVar[Collection[str]] = ("_layers", "_shared_samples", "_own_samples")
+
+    def __init__(self, peer: Peer) -> None:
+        super().__init__(peer)
+        gradients = dict(zip(map(id, self.model.parameters), self.model.gradients, strict=True))
+        self._layers = [  # a weight that two layers share is damped once
+            (layer, gradients.pop(id(layer.weight)))
+            for layer in (self.model.module.modules() if self.run.train.whiten else ())
+            if isinstance(layer, nn.Linear | Convolution) and id(layer.weight) in gradients
+        ]
+        # They are written in place, which a CUDA graph sees.
+        widths = [gradient[0].numel() for _, gradient in self._layers]
+        self._directions = [self.rate.new_zeros(width, min(width, self.run.train.whiten)) for width in widths]
+        self._scales = [self.rate.new_ones(()) for _ in widths]
+        self._measured_stage: int | None = None
+        self._shared_samples: list[Samples] = []
+        self._own_samples: list[Samples] = []  # they stand in where no member has a set
+
+    def sets_changed(self, sets: Mapping[int, Samples]) -> None:
+        super().sets_changed(sets)
+        self._shared_samples = [samples for samples in sets.values() if len(samples)]
+
+    def training_samples(self, shard: Samples, sets: Mapping[int, Samples]) -> Samples:
+        self._own_samples = [shard] if len(shard) else []
+        self._measure_if_due()
+        return super().training_samples(shard, sets)
+
+    def begin_round(self) -> None:
+        super().begin_round()
+        self._measure_if_due()
+
+    def adopt(self, received: Sequence[Received]) -> None:
+        super().adopt(received)
+        self._measured_stage = None
+
+    def adjust_gradient(self) -> None:
+        for (_, gradient), directions, scale in zip(self._layers, self._directions, self._scales, strict=True):
+            rows = unit_rows(gradient)
+            rows.addmm_(rows @ directions, directions.T, alpha=-1).mul_(scale)
+        super().adjust_gradient()
+
+    def _measure_if_due(self) -> None:
+        stage, pools = stage_of(self.round.index), self._shared_samples or self._own_samples
+        if stage == self._measured_stage or not (self._layers and pools and self.round.steps):
+            return
+        self._measured_stage = stage
+        hooks = [
+            layer.register_forward_pre_hook(partial(self._measure_layer, place))
+            for place, (layer, _) in enumerate(self._layers)
+        ]
+        with seeded(stage), buffers_kept(self.model.module), torch.no_grad():
+            self.model(self.task.inputs(_drawn_from(pools).to(self.model.device)))
+        for hook in hooks:
+            hook.remove()
+
+    def _measure_layer(self, place: int, layer: Any, arguments: tuple[Tensor, ...]) -> None:
+        if not arguments or not arguments[0].numel():  # it was called by keyword, or for no sample
+            return
+        directions, gradient = self._directions[place], self._layers[place][1]
+        rows = input_rows(layer, arguments[0], channels_last=not gradient.is_contiguous())
+        if rows.isfinite().all():  # else the step's loss will say that the model has diverged
+            found, scale = damping(rows, directions.shape[1])
+            directions.copy_(found)
+            self._scales[place].copy_(scale)
+
+
+def _drawn_from(pools: Sequence[Samples]) -> Tensor:
+    """`PROBE_SAMPLES` stored inputs, each as likely as any other."""
+    sizes = np.array([len(pool) for pool in pools])
+    shares = np.random.multinomial(PROBE_SAMPLES, sizes / sizes.sum())
+    parts = [
+        pool.inputs[np.resize(np.random.permutation(len(pool)), share)]
+        for pool, share in zip(pools, shares, strict=True)
+    ]
+    return torch.from_numpy(np.concatenate(parts))
