@@ -1,7 +1,9 @@
 """What a release stored opens in this one. Never remake an archive in released/: its release wrote it.
 
-format-1.tar.xz is from ff665b3. All in it is one run of three `relay` peers, one of which leaves: `finished`
-whole, and stopped near round 30 as a sweep, three hosts' bundles, a Compose project and a Slurm job.
+format-1.tar.xz is from ff665b3, and format-2.tar.xz from d1ac493. Each has one run of three `relay` peers,
+one of which leaves: `finished` whole, and stopped near round 30 as a sweep, three hosts' bundles, a Compose
+project and a Slurm job. The second also has two members' stopped bundles with their own rows of Fisher's
+irises.
 """
 
 import json
@@ -20,12 +22,12 @@ from launcher import api
 from launcher.runs.ports import reserve_ports
 from peer.data.images import load
 
-ARCHIVE = Path(__file__).with_name("released") / "format-1.tar.xz"
+ARCHIVES = Path(__file__).with_name("released")
 
 
-@pytest.fixture
-def stored(tmp_path):
-    with tarfile.open(ARCHIVE) as packed:
+@pytest.fixture(params=[1, 2], ids="format-{}".format)
+def stored(request, tmp_path):
+    with tarfile.open(ARCHIVES / f"format-{request.param}.tar.xz") as packed:
         packed.extraction_filter = getattr(tarfile, "data_filter", None)
         packed.extractall(tmp_path)
     return tmp_path
@@ -52,7 +54,7 @@ def test_a_stopped_sweep_is_reported_resumed_and_exported(stored):
     (run,) = (path.parent for path in stored.glob("runs/grid/*/run.json"))
     sets = {path: path.read_bytes() for path in run.rglob("*.npz")}
     assert "interrupted at round" in launcher("report", "runs/grid", cwd=stored).stderr
-    assert "keep their own graph" in launcher("sweep", "grid.toml", cwd=stored).stderr
+    assert "keep that release's defaults" in launcher("sweep", "grid.toml", cwd=stored).stderr
     assert "1 finished, 0 to run" in launcher("sweep", "grid.toml", "--dry-run", cwd=stored).stdout
     assert_went_on_as_the_release_would(run, stored)
     assert {path: path.read_bytes() for path in run.rglob("*.npz")} == sets
@@ -91,7 +93,28 @@ def test_bundles_go_on_and_are_collected(stored, addresses):
     assert_went_on_as_the_release_would(stored / "hosts/run", stored)
 
 
-@pytest.mark.parametrize("damaged", [False, True])
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_members_with_their_own_data_go_on_and_are_told_that_there_is_no_guarantee(stored, addresses):
+    for spec in stored.glob("private/**/run.json"):
+        spec.write_text(json.dumps(json.loads(spec.read_text()) | {"addresses": addresses[:2]}))
+    joining = [
+        subprocess.Popen(
+            [*COMMAND, "join", home, "--data", stored / f"sites/{site}.csv"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for site, home in enumerate(sorted(stored.glob("private/machines/*")))
+    ]
+    assert all("no privacy guarantee" in process.communicate()[0].lower() for process in joining)
+    assert [process.returncode for process in joining] == [0, 0]
+    launcher("collect", stored / "private")
+    result = summary(stored / "private/run")
+    assert states(stored / "private/run") == ["finished"] * 2 and result["privacy"] is None
+    assert events(stored / "private/run", 0, "start")[1]["round"] >= 30 and result["accuracy"]["mean"] > 80
+
+
+@pytest.mark.parametrize(("stored", "damaged"), [(1, True), (2, False)], indirect=["stored"])
 def test_a_compose_files_commands_go_on(stored, addresses, damaged):
     services = yaml.safe_load((stored / "compose/compose.yaml").read_text())["services"]
 

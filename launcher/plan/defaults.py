@@ -8,7 +8,7 @@ from launcher.plan import request
 from launcher.plan.encoders import encoder_defaults
 from launcher.plan.questions import Questions
 from protocol.config.plugin import ROLE_KEYS, plugin_of
-from protocol.config.presets import PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
+from protocol.config.presets import FORMER_RELAY, PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
 from protocol.config.topology import DEFAULT_DEGREE
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
@@ -17,8 +17,8 @@ ADAM_RATE = 0.001
 _BUILT_IN = {"method": PRESETS, "task": TASK_PRESETS}
 
 
-def with_defaults(asked: Tree, questions: Questions) -> Tree:
-    """`asked` over the method's defaults and the task's."""
+def with_defaults(asked: Tree, questions: Questions, former: bool = False) -> Tree:
+    """`asked` over the method's defaults and the task's. With `former`, `relay`'s are those of format 2."""
     asked = overlay(_continued(asked), asked)
     of_the_data = _from_the_data(asked, questions)
     own: Tree = {}
@@ -31,6 +31,8 @@ def with_defaults(asked: Tree, questions: Questions) -> Tree:
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
     pair = PAIR_PRESETS.get((bases["method"], bases["task"]), {})
     presets = [PRESETS[bases["method"]], TASK_PRESETS[bases["task"]], pair]
+    if former and bases["method"] == "relay":
+        presets.append(FORMER_RELAY[bases["task"]])
     defaults = reduce(request.stack, [*presets, *layers, of_the_data])
     defaults = overlay(defaults, encoder_defaults(request.stack(defaults, asked) | own))
     return _following(overlay(request.stack(defaults, asked), own), asked, defaults)
@@ -106,15 +108,28 @@ def _continued(asked: Tree) -> Tree:
 
 def _following(tree: Tree, asked: Tree, defaults: Tree) -> Tree:
     """A method's constants suit its own optimizer and partners, and give way where the user changes those."""
+    changes = _for_the_optimizer(tree, asked, defaults) | _for_the_partners(tree, defaults)
+    unasked = {key: value for key, value in changes.items() if request.value_at(asked, key) is None}
+    return overlay(tree, request.layer(unasked))
+
+
+def _for_the_optimizer(tree: Tree, asked: Tree, defaults: Tree) -> Tree:
+    optimizer, momentum = request.value_at(tree, "train.optimizer"), request.value_at(asked, "train.momentum")
+    train = defaults.get("train", {})
+    averages = train.get("averaging")  # as `relay` does, whose steps may be long
+    if optimizer in ("adam", "adamw") and train.get("optimizer") in (None, "sgd"):
+        return {"train.lr": ADAM_RATE * (3 if averages else 1)}
+    if averages and "momentum" not in train and isinstance(momentum, float) and 0 < momentum < 1:
+        # The running average already acts as momentum does, and the two together overshoot.
+        share = (1 - momentum) ** 1.3 if train.get("whiten") else min(1, 2 * (1 - momentum))
+        return {"train.lr": round(train.get("lr", 0.01) * share, 8)}
+    return {}
+
+
+def _for_the_partners(tree: Tree, defaults: Tree) -> Tree:
+    """It also spells out `random` in `tree`."""
     changes: Tree = {}
-    optimizer, partners = (request.value_at(tree, key) for key in ("train.optimizer", "exchange.partners"))
-    averages = request.value_at(defaults, "train.averaging")  # as `relay` does, whose steps may be long
-    if optimizer in ("adam", "adamw") and request.value_at(defaults, "train.optimizer") in (None, "sgd"):
-        changes["train.lr"] = ADAM_RATE * (3 if averages else 1)
-    elif averages and request.value_at(defaults, "train.momentum") is None:
-        momentum = request.value_at(asked, "train.momentum")
-        if isinstance(momentum, float) and 0.5 < momentum < 1:  # which lengthens steps that are long already
-            changes["train.lr"] = round(defaults["train"].get("lr", 0.01) * 2 * (1 - momentum), 8)
+    partners = request.value_at(tree, "exchange.partners")
     if partners == "random":  # as many as a static graph would give
         tree["exchange"] = tree["exchange"] | {"partners": f"random:{tree.get('degree') or DEFAULT_DEGREE}"}
         tree.pop("degree", None)
@@ -129,5 +144,4 @@ def _following(tree: Tree, asked: Tree, defaults: Tree) -> Tree:
                 "exchange.repair": "degree" in tree and request.value_at(tree, "exchange.repair") is True,
             }
             changes["exchange.mixing"] = "metropolis"
-    unasked = {key: value for key, value in changes.items() if request.value_at(asked, key) is None}
-    return overlay(tree, request.layer(unasked))
+    return changes

@@ -59,19 +59,20 @@ def plan(
     questions: Questions | None = None,
     *,
     redraw: bool = False,
+    former: bool = False,
     apart: bool = False,
     names_for: Callable[[int], tuple[str, ...] | None] = lambda nodes: None,
 ) -> Plan:
     """With `redraw`, a generated graph must outlast the schedule even where repair is on.
 
     `names_for` names so many peers, where neither the graph nor the data does. `apart` says that the members
-    will run on several machines, or in containers.
+    will run on several machines, or in containers. `former` takes `relay`'s defaults of formats 1 and 2.
     """
     if isinstance(train := asked.get("train"), dict) and {"rounds", "epochs"} <= train.keys():
         raise InputError("give the run's length as --rounds or as --epochs, not both")
     questions = questions or Questions()
     asked = with_budget(asked, apart)
-    tree = with_stable_split(with_defaults(asked, questions), asked)
+    tree = with_stable_split(with_defaults(asked, questions, former), asked)
     method = tree["method"]
     network = _Network.checked({key: tree.pop(key) for key in _Network.model_fields if key in tree})
     settings = suited_to_budget(_with_mirroring(Settings.checked(tree), asked), asked, questions)

@@ -15,7 +15,11 @@ DEFAULT_EPSILON = 8.0
 NEARLY_SPENT = 0.99  # of ε
 
 # Rounds on the sets alone. All classes are then alike, whether their holders are there or not.
-ON_SETS: Tree = {"train.margin": 0, "train.shield": 0, "synthetic.weight": 1, "synthetic.batch_size": 32}
+ON_SETS: Tree = {
+    **dict.fromkeys(("train.margin", "train.shield", "train.distil", "synthetic.fade"), 0),
+    "synthetic.weight": 1,
+    "synthetic.batch_size": 32,
+}
 # DP-SGD. Its noise is the same for any batch, and clipped gradients are far shorter than whole ones.
 BATCH_SIZE, STEP_LENGTH = 64, 0.2
 

@@ -33,7 +33,7 @@ class Cell:
     path: Path
     title: str
     written: Tree  # its settings as the user wrote them, flat
-    has_former_defaults: bool  # an earlier release began it, with another graph or mirroring
+    has_former_defaults: bool  # an earlier release began it, under other defaults
 
 
 def plan_cells(file: Path, out: Path, overrides: Tree, content: Tree | None = None) -> list[Cell]:
@@ -50,12 +50,10 @@ def plan_cells(file: Path, out: Path, overrides: Tree, content: Tree | None = No
             if plans[-1].spec.nodes > MAX_LOCAL_PEERS:
                 raise InputError(f"a sweep runs on one machine, so with at most {MAX_LOCAL_PEERS} peers")
     stored = StoredRuns(out)
-    former = [
-        stored.begun_under_format_1(tree, today, questions) for tree, today in zip(trees, plans, strict=True)
-    ]
+    former = [stored.begun_earlier(tree, today, questions) for tree, today in zip(trees, plans, strict=True)]
     redrawn = {_draw(each.spec) for each in (*plans, *former) if each and REDRAWN in dict(each.spec.warnings)}
     for index, (tree, then) in enumerate(zip(trees, former, strict=True)):
-        if then and FORMER_MIRRORING in dict(then.spec.warnings):  # no seed of today's group
+        if then and _trains_otherwise(then.spec, plans[index].spec):  # so it is no seed of today's group
             plans[index] = then
         elif _draw(plans[index].spec) in redrawn:  # so that methods with and without repair stay paired
             plans[index] = plan(tree, questions, redraw=True)
@@ -78,6 +76,14 @@ def plan_cells(file: Path, out: Path, overrides: Tree, content: Tree | None = No
         )
         cells.setdefault(digest, Cell(then or planned, entry, path, title, flat(tree), then is not None))
     return sorted(cells.values(), key=lambda cell: cell.plan.spec.seed)
+
+
+def _trains_otherwise(then: RunSpec, today: RunSpec) -> bool:
+    as_today = then.train.model_copy(update={"flip": today.train.flip})  # grey pictures were never mirrored
+    return FORMER_MIRRORING in dict(then.warnings) or (as_today, then.synthetic) != (
+        today.train,
+        today.synthetic,
+    )
 
 
 def _draw(spec: RunSpec) -> tuple[object, ...]:
@@ -122,7 +128,7 @@ def notes(cells: Sequence[Cell]) -> list[str]:
     found = list(dict.fromkeys(note for cell in cells for note in cell.plan.notes))
     if former := sum(cell.has_former_defaults for cell in cells):
         found.append(
-            f"runs that an earlier release began keep their own graph, mirroring and model: {former}; "
+            f"runs that an earlier release began keep that release's defaults: {former}; "
             "delete a run's folder to have it under today's defaults"
         )
     lengths = {

@@ -16,6 +16,7 @@ from launcher.sweep.identity import (
 )
 from protocol.config.names import MODELS
 from protocol.config.presets import Tree, overlay
+from protocol.config.spec import FORMAT
 from protocol.errors import InputError
 from protocol.record.events import Ready
 from protocol.record.folder import RunFolder
@@ -29,7 +30,7 @@ class StoredRuns:
     def __init__(self, out: Path) -> None:
         self._named: dict[RunDigest, RunFolder] = {}
         self._lasting: dict[RunDigest, RunFolder] = {}  # a Remnant with more settings gives other names
-        self._of_format_1: set[RunFolder] = set()
+        self._formats: dict[RunFolder, int] = {}  # of the runs that an earlier release began
         for folder in map(RunFolder, sorted(file.parent for file in out.glob("*/run.json"))):
             if not (digest := digest_in(folder.path.name)):
                 continue
@@ -37,30 +38,39 @@ class StoredRuns:
             with contextlib.suppress(InputError):
                 spec = folder.read_spec()
                 self._lasting[lasting_digest(spec, stored_owners(folder), digest.files)] = folder
-                if spec.version == 1 and folder.peer(0).path.parent.exists():
-                    self._of_format_1.add(folder)
+                if spec.version < FORMAT and folder.peer(0).path.parent.exists():
+                    self._formats[folder] = spec.version
 
     def folder_of(self, planned: Plan) -> RunFolder | None:
         spec, owners = planned.spec, planned.owners
         digest = digest_of(spec, setup_digest(spec, owners))
         return self._named.get(digest) or self._lasting.get(lasting_digest(spec, owners, digest.files))
 
-    def begun_under_format_1(self, asked: Tree, today: Plan, questions: Questions) -> Plan | None:
-        """The cell under the defaults of format 1, where only such a run of it is stored.
-
-        Then `relay` mirrored all colour pictures, and a graph was redrawn even where repair was on.
-        A frozen backbone ran in every step, and all arrays were pictures.
-        """
-        if not self._of_format_1 or self.folder_of(today):
+    def begun_earlier(self, asked: Tree, today: Plan, questions: Questions) -> Plan | None:
+        """The cell under an earlier release's defaults, where only such a run of it is stored."""
+        if not self._formats or self.folder_of(today):
             return None
+        for redraw in (False, True):  # its graph was redrawn if another method of the sweep needed that
+            then = plan(asked, questions, redraw=redraw, former=True)
+            if self._format_of(then) == 2:
+                return then
+        return self._begun_under_format_1(asked, today, questions)
+
+    def _format_of(self, planned: Plan) -> int | None:
+        folder = self.folder_of(planned)
+        return self._formats.get(folder) if folder else None
+
+    def _begun_under_format_1(self, asked: Tree, today: Plan, questions: Questions) -> Plan | None:
+        """Then `relay` mirrored all colour pictures, and a graph was redrawn even where repair was on.
+        A frozen backbone ran in every step, and all arrays were pictures."""
         if today.spec.method == "relay" and not asks_mirroring(asked):
             asked = overlay(asked, {"train": {"flip": None}})
         if today.spec.model.features and today.spec.model.name in MODELS:
             asked = overlay({"model": {"features": False}}, asked)
         if today.spec.task == "arrays":
             asked = {"task": "images"} | asked
-        then = plan(asked, questions, redraw=True)
-        if (folder := self.folder_of(then)) is None or folder not in self._of_format_1:
+        then = plan(asked, questions, redraw=True, former=True)
+        if (folder := self.folder_of(then)) is None or self._formats.get(folder) != 1:
             return None
         if then.spec.train.flip == today.spec.train.flip or _is_grey(folder):
             return then

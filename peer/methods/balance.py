@@ -1,4 +1,4 @@
-"""`relay`'s loss (`train.balance`, `shield`, `margin` and `synthetic.fade`). docs/methods.md has the formula."""
+"""`relay`'s loss: `train.balance`, `shield`, `margin` and `synthetic.fade`. See docs/methods.md."""
 
 from collections.abc import Collection, Mapping
 from typing import ClassVar
@@ -10,6 +10,7 @@ from torch import Tensor
 from peer.api import Batch, Method, Peer
 
 FADED_HELD, FADED_DEPARTED = 0.15, 0.5  # what is left of a replayed sample's weight, by its class
+GROWN_MARGIN, GROWN_AFTER = 4, 20  # times `train.margin`, after so many times `synthetic.fade` rounds
 
 
 class BalancedLoss(Method):
@@ -38,7 +39,6 @@ class BalancedLoss(Method):
         known = ever.clip(min=1)
         still_held = np.sum(present, axis=0) / known
         self.departed_shares = (1 - still_held) * (ever > 0)
-        self._margins.copy_(torch.from_numpy(train.margin * self.departed_shares))
         if train.balance == "samples":  # so that it minimizes the loss of the pooled samples
             self._class_weights.fill_(self.peer.samples / max(1, ever.sum()) * len(present))
             self._replay_shares = ever / max(1, ever.sum()) * np.count_nonzero(ever)  # replay draws evenly
@@ -49,12 +49,15 @@ class BalancedLoss(Method):
             self._offsets.copy_(torch.from_numpy(np.log(still_held + train.shield)))
 
     def begin_round(self) -> None:
-        """Sets help a young model, and hold an older one back: they fade, the more so for classes that stay."""
+        """Sets help a young model, and hold an older one back, so they fade. An older model also knows them
+        by heart, and is less sure of a departed class's real samples, so the margin grows."""
         super().begin_round()
-        weights = self._replay_shares
+        weights, margin = self._replay_shares, self.run.train.margin
         if fade := self.run.synthetic.fade:
             least = FADED_HELD + (FADED_DEPARTED - FADED_HELD) * self.departed_shares
             weights = weights * least.clip(min=fade / (fade + self.round.index))
+            margin *= np.interp(self.round.index / fade, (0, GROWN_AFTER), (1, GROWN_MARGIN))
+        self._margins.copy_(torch.from_numpy(margin * self.departed_shares))
         self._replay_weights.copy_(torch.from_numpy(weights))
 
     def sample_losses(self, batch: Batch) -> Tensor:

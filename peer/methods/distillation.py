@@ -21,7 +21,9 @@ FIRST_LESSON = 20  # rounds, after which a model is worth more than nothing to a
 def class_divergences(outputs: Tensor, taught: Tensor) -> Tensor:
     """For each sample and class, the KL divergence of two answers to "is it this class?"."""
     answer, wanted = ((logits / TEMPERATURE).softmax(1).clamp(1e-6, 1 - 1e-6) for logits in (outputs, taught))
-    return TEMPERATURE * (wanted * (wanted / answer).log() + (1 - wanted) * ((1 - wanted) / (1 - answer)).log())
+    return TEMPERATURE * (
+        wanted * (wanted / answer).log() + (1 - wanted) * ((1 - wanted) / (1 - answer)).log()
+    )
 
 
 class Distillation(BalancedLoss):
@@ -67,7 +69,9 @@ class Distillation(BalancedLoss):
             return super().sample_losses(batch)
         taught = self._outputs_of(self._teacher, batch)
         outputs = self.model(batch.inputs)
-        return self.balanced_losses(outputs, batch) + class_divergences(outputs, taught) @ self._lesson_weights
+        return (
+            self.balanced_losses(outputs, batch) + class_divergences(outputs, taught) @ self._lesson_weights
+        )
 
     def private_losses(self, real: Batch, replayed: Batch | None) -> Tensor:
         """The teacher teaches on synthetic samples alone, which costs no privacy."""

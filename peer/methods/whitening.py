@@ -44,7 +44,9 @@ def input_rows(layer: nn.Linear | Convolution, inputs: Tensor, channels_last: bo
     axes = len(layer.kernel_size)
     windows = functional.pad(inputs, layer._reversed_padding_repeated_twice)
     windows = windows.reshape(-1, layer.in_channels // layer.groups, *windows.shape[-axes:])
-    for axis, (size, step, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+    for axis, (size, step, gap) in enumerate(
+        zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
+    ):
         windows = windows.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
     windows = windows.movedim(1, -1 if channels_last else 1 + axes)  # samples and positions now come first
     places = windows.shape[: 1 + axes]
@@ -106,7 +108,9 @@ class WhitenedGradient(Method):
         self._measured_stage = None
 
     def adjust_gradient(self) -> None:
-        for (_, gradient), directions, scale in zip(self._layers, self._directions, self._scales, strict=True):
+        for (_, gradient), directions, scale in zip(
+            self._layers, self._directions, self._scales, strict=True
+        ):
             rows = unit_rows(gradient)
             rows.addmm_(rows @ directions, directions.T, alpha=-1).mul_(scale)
         super().adjust_gradient()

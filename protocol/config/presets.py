@@ -41,7 +41,8 @@ PRESETS: dict[str, Tree] = {
                 "lr": 0.3,
                 "warmup": 5,
                 "decay": 0.5,
-                "clip": 3,
+                "clip": 10,
+                "weight_decay": 0.0007,
                 "whiten": 32,
                 "averaging": 0.1,
                 "settle": 40,
@@ -88,12 +89,13 @@ TASK_PRESETS: dict[str, Tree] = {
 }
 
 # What a pretrained encoder changes: frozen, with its vectors computed once; or with LoRA's small matrices.
-FROZEN: Tree = {"model": {"freeze": True, "features": True}}
-LORA: Tree = {"model": {"freeze": False, "features": False}, "cuda_graphs": False}
+FROZEN: Tree = {"model": {"freeze": True, "features": True}, "train": {"centre": False}}
+LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre": False}, "cuda_graphs": False}
 
-# Rows of numbers are cheap, and their sets are faithful. Their classes are often lopsided, and count as they occur.
+# Rows of numbers are cheap, and have faithful sets. Their classes are often lopsided, and count as they
+# occur.
 _RELAY_ON_NUMBERS: Tree = {
-    "train": {"batch_size": 48, "prior": 10, "balance": "samples"},
+    "train": {"batch_size": 48, "clip": 3, "weight_decay": 0, "prior": 10, "balance": "samples"},
     "synthetic": {"batch_size": 24, "fade": 0},
 }
 

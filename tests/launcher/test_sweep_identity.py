@@ -88,7 +88,7 @@ def store_as_format_1(folder, text, channels, version=1):
     """As that release planned it; and with another start of its digest, as fewer settings gave."""
     (folder / "then.toml").write_text(text + '\ntrain.flip = "none"')
     asked = request.gather(folder / "then.toml", ["train.flip=none"])
-    planned = plan(asked, redraw=True)
+    planned = plan(asked, redraw=True, former=True)
     spec = planned.spec.model_copy(update={"version": version, "warnings": ()})
     run = RunFolder(folder / "out" / f"relay_00000000{digest_of(spec, setup_digest(spec, None)).files}")
     run.peer(0).path.mkdir(parents=True)
@@ -108,10 +108,10 @@ def test_a_run_of_format_1_keeps_its_graph_and_mirroring_wherever_it_is_moved(tm
     old, new = found = cells(now, text + "grid.seed = [0, 1]")
     assert (old.path.name, old.plan.spec.edges, old.plan.spec.train.flip) == (path.name, stored.edges, None)
     assert (new.plan.spec.train.flip, new.plan.spec.warnings) == (False, ())
-    assert "keep their own graph, mirroring and model: 1" in notes(found)[-1]
+    assert "keep that release's defaults: 1" in notes(found)[-1]
     was_mirrored = channels == 3
     assert ("former-mirroring" in dict(old.plan.spec.warnings)) == was_mirrored
-    assert (old.entry.setup != new.entry.setup) == was_mirrored
+    assert old.entry.setup != new.entry.setup and old.plan.spec.train.centre
     assert not cells(now, text, "train.flip=false")[0].path.exists()
     old, added = cells(now, text + "grid.lr = [0.05, 0.1]")
     assert old.plan.spec.edges == added.plan.spec.edges
@@ -128,6 +128,13 @@ def test_a_frozen_backbone_of_format_1_is_still_found(tmp_path):
 def test_a_run_that_asked_for_mirroring_is_not_taken_for_one_that_did_not(tmp_path):
     path, _ = store_as_format_1(tmp_path, "", 3, version=2)
     assert cells(tmp_path, 'train.flip = "none"')[0].path == path != cells(tmp_path, "seed = 0")[0].path
+
+
+def test_a_relay_run_of_format_2_is_kept_apart_from_todays(tmp_path):
+    path, stored = store_as_format_1(tmp_path, "", 1, version=2)
+    old, new = cells(tmp_path, 'train.flip = "none"\ngrid.seed = [0, 1]')
+    assert (old.path, old.plan.spec.train) == (path, stored.train)
+    assert new.plan.spec.train.whiten and old.entry.setup != new.entry.setup
 
 
 def test_the_cifar_sweeps_mirror_relay_on_a_local_copy(tmp_path):
