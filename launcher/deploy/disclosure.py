@@ -10,6 +10,7 @@ from protocol.record import events as e
 from protocol.record.folder import RunFolder
 from protocol.record.history import History
 from protocol.record.ledger import InheritedLedgers, Ledger, keys_of
+from protocol.record.roster import read_roster
 
 MOST_NAMED = 40
 
@@ -24,10 +25,11 @@ _NOT_COVERED = (
 
 def page(run: RunFolder, spec: RunSpec, nodes: Sequence[int]) -> str:
     """As Markdown, which also reads as plain text. `nodes` are the site's peers."""
+    spec, histories = read_roster(run, spec)
     lines = [f"# What leaves {_listed([spec.name(node) for node in nodes])} in run {spec.id}", ""]
     sections = {
         "The guarantee": _guarantee(spec),
-        "What leaves, and to whom": _flows(spec, nodes),
+        "What leaves, and to whom": _flows(spec, nodes, [node for node in histories if node not in nodes]),
         "What has been spent": (line for node in nodes for line in _spent(run, spec, node)),
         "What the guarantee does not cover": _limits(spec),
     }
@@ -56,7 +58,7 @@ def _guarantee(spec: RunSpec) -> Iterator[str]:
     yield f"by a factor of at most e^ε = {math.exp(epsilon):,.1f}, plus δ. The noise is added at this site."
 
 
-def _flows(spec: RunSpec, nodes: Sequence[int]) -> Iterator[str]:
+def _flows(spec: RunSpec, nodes: Sequence[int], others: Sequence[int]) -> Iterator[str]:
     is_private = spec.privacy.epsilon is not None
     how = "Noised" if is_private else "Exact"
     everyone = "every member, and the collector"
@@ -78,17 +80,18 @@ def _flows(spec: RunSpec, nodes: Sequence[int]) -> Iterator[str]:
         rows.append(("Scores on the site's own test samples", "the collector", how))
     rows.append(("A log of rounds, times and traffic", "the collector", "Holds no path of this machine"))
     yield from ("| What | To whom | How |", "|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows), "")
-    others = [node for node in range(spec.members) if node not in nodes]
     near = sorted({other for node in nodes if node < spec.members for other in spec.neighbours[node]})
     if others:
         yield f"The other members are {_listed([_where(spec, node) for node in others])}."
     if planned := [spec.name(node) for node in near if node not in nodes]:
         yield f"The planned neighbours are {_listed(planned)}; as members come and go, any may become one."
+    if spec.open:
+        yield "Members may invite others, who then get all that members get, also what was sent before."
     yield "The collector is whoever is sent this bundle's `outbox` folder. No other file is meant to leave."
 
 
 def _where(spec: RunSpec, node: int) -> str:
-    return f"{spec.name(node)} at {spec.addresses[node]}" if spec.addresses else spec.name(node)
+    return f"{spec.name(node)} at {spec.addresses[node]}" if node < len(spec.addresses) else spec.name(node)
 
 
 def _spent(run: RunFolder, spec: RunSpec, node: int) -> Iterator[str]:
@@ -109,11 +112,7 @@ def _spent(run: RunFolder, spec: RunSpec, node: int) -> Iterator[str]:
     yield from ("", "| Release | Run | Of which samples | Times | Noise | Sampling rate |", "|---" * 6 + "|")
     yield from (_row(release, "earlier") for release in ledger.earlier)
     yield from (_row(release, "this") for release in ledger.releases)
-    yield from (
-        "",
-        "Noise is Gaussian; its deviation is in units of the most that one sample can change.",
-        "",
-    )
+    yield from ("", "Noise is Gaussian; its deviation is in units of the most that one sample can change.")
 
 
 def _row(release: Release, run: str) -> str:

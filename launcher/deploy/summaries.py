@@ -3,18 +3,22 @@
 import json
 from pathlib import Path
 
+from launcher.plan.privacy import DEFAULT_EPSILON
 from launcher.runs import children
-from protocol.config.presets import Tree
-from protocol.config.settings import Data
+from protocol.config.presets import Tree, overlay
+from protocol.config.settings import Settings
 from protocol.errors import InputError
 
 
 def write(asked: Tree, out: Path) -> list[str]:
-    """Returns the warnings."""
-    if others := asked.keys() - {"data"}:
-        raise InputError(f"{min(others)}: a summary depends only on the settings under `data`")
-    data = Data.checked(asked["data"])
+    """It is noised for the run's default budget, unless another is asked for. Returns the warnings."""
+    if others := asked.keys() - {"data", "privacy"}:
+        raise InputError(f"{min(others)}: a summary depends only on the settings under `data` and `privacy`")
+    asked = overlay({"privacy": {"epsilon": DEFAULT_EPSILON}}, asked)
+    if Settings.checked(asked).privacy.epsilon is not None:
+        asked = overlay(asked, {"data": {"holdout": "content"}})
     if out.exists():
         raise InputError(f"{out} already exists; name another --out")
-    warnings = children.ask("summarize", data.source, "--out", out, "--local", json.dumps(asked["data"]))
+    settings = ["--local", json.dumps(asked["data"]), "--privacy", json.dumps(asked["privacy"])]
+    warnings = children.ask("summarize", asked["data"]["source"], "--out", out, *settings)
     return [text for _, text in warnings]

@@ -10,9 +10,10 @@ from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.record.folder import RunFolder
 from protocol.record.ledger import Ledger
+from protocol.record.roster import learners, read_roster
 
 DEFAULT_EPSILON = 8.0
-NEARLY_SPENT = 0.99  # of ε
+NEARLY_SPENT = 0.97  # of ε
 
 # Rounds on the sets alone. All classes are then alike, whether their holders are there or not.
 ON_SETS: Tree = {
@@ -76,7 +77,7 @@ def of_the_earlier_run(spec: RunSpec) -> Iterator[tuple[str, str]]:
             "this run ends the earlier one's privacy guarantee for the samples in both",
         )
     elif epsilon is not None:
-        ledgers = (Ledger.read(Ledger.path(run.peer(node))) for node in range(before.nodes))
+        ledgers = (Ledger.read(Ledger.path(run.peer(node))) for node in learners(*read_roster(run, before)))
         if count := sum(not ledger or ledger.epsilon >= NEARLY_SPENT * epsilon for ledger in ledgers):
             text = (
                 f"{count} of the earlier run's members have spent ε = {epsilon:g}. If they take part, they "

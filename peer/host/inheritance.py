@@ -25,8 +25,8 @@ from protocol.errors import InputError
 from protocol.record import events as e
 from protocol.record.files import write_atomically
 from protocol.record.folder import RunFolder
-from protocol.record.history import History
 from protocol.record.ledger import InheritedLedgers, inherited_ledgers
+from protocol.record.roster import latest_news, learners, read_roster
 from protocol.record.states import states_of
 
 
@@ -41,9 +41,10 @@ class Legacy(NamedTuple):
 class Earlier:
     def __init__(self, path: Path) -> None:
         self.run = RunFolder(path)
-        self.spec = self.run.read_spec()
-        every = {node: History(self.run.peer(node).read_events()) for node in range(self.spec.members)}
-        self.histories, states = dict(list(every.items())[: self.spec.nodes]), states_of(self.spec, every)
+        self.spec, every = read_roster(self.run, self.run.read_spec())
+        self.histories = {node: every[node] for node in learners(self.spec, every)}
+        self.forgotten = {node for node, view in latest_news(every).items() if view.forgotten}
+        states = states_of(self.spec, every)
         self.finished = [node for node in self.histories if states[node] == "finished"]
         saved = [node for node in self.finished if self.run.peer(node).model.exists()]
         if not saved:
@@ -55,6 +56,8 @@ class Earlier:
         for held, samples, _ in map(read_set, set_files(self.run.inherited)):
             yield Legacy(None, np.array(held.counts), samples)
         for node, history in self.histories.items():
+            if node in self.forgotten:
+                continue
             copies = sorted(self.run.path.glob(f"peers/*/sets/{node}.npz"))
             if copies:
                 held, samples, _ = read_set(copies[0])
@@ -79,7 +82,7 @@ class Earlier:
             return member in self.finished or (member is not None and now.trades_statistics)
         if member is None or member not in self.finished or not before.data.folders:
             return False
-        source = before.data.folders[member]
+        source = before.data.folders[member] if member < before.nodes else "private"
         if source != "private" and "private" not in now.data.folders:
             return source in now.data.folders
         return before.name(member) in (now.names or ())

@@ -23,19 +23,21 @@ from protocol.record import events as e
 from protocol.record.files import wait_until_unlocked, write_atomically
 from protocol.record.folder import RunFolder
 from protocol.record.history import GONE
+from protocol.record.roster import logged_here, read_roster
 from protocol.record.summary import EXIT_STATUS, summarize
 
 
 def conclude(spec: RunSpec, run: RunFolder, contexts: Mapping[int, Context]) -> int:
     """`contexts` are those of all members, or none where their data is not here. Returns the exit status."""
-    stores = {node: Store(run.peer(node)) for node in range(spec.members)}
+    stores = {node: Store(run.peer(node)) for node in logged_here(run, spec)}
     for store in stores.values():  # wait for any peer that someone else restarted
         wait_until_unlocked(store.folder.pid)
-    histories = {node: store.history() for node, store in stores.items()}
+    spec, histories = read_roster(run, spec)
     summary = summarize(spec, histories)
     survivors = [peer["id"] for peer in summary["peers"] if peer["state"] == "finished"]
+    survivors = [node for node in survivors if node in contexts]
     leavers = [peer["id"] for peer in summary["peers"] if peer["state"] in GONE]
-    shards = [contexts[node].shard.train for node in leavers if contexts]
+    shards = [contexts[node].shard.train for node in leavers if node in contexts]
     may_look = not spec.data.folders and spec.privacy.epsilon is None  # no budget covers such a score
     if survivors and any(shards) and may_look and summary["state"] != "interrupted":
         began, samples = time.monotonic(), Samples.joined(shards)

@@ -20,6 +20,11 @@ class Account:
         self._paths = list(paths)
         self._log = log
 
+    def share_left(self) -> float:
+        """Of the training samples' budget."""
+        left, whole = (self.accountant.noise_left(spent) for spent in (self.ledger.everything, ()))
+        return (whole / left) ** 2 if left and whole else 0
+
     def budget(self, share: float, split: Split = "training") -> Budget | None:
         """That share of what is left, or None if nothing is.
 

@@ -54,8 +54,8 @@ def obstacle_to_training(method: Method) -> str | None:
     return None
 
 
-def keeps_samples_apart(method: Method) -> bool:
-    """Whether a batch's row is known to stay one sample's alone, in every layer and in the loss."""
+def can_vectorize(method: Method) -> bool:
+    """Whether all the code of a sample's loss is known to suit `torch.vmap`, and to remember nothing."""
     run = method.run
     own_loss = any(_users_hooks(type(method), [hook]) for hook in ("private_losses", "sample_losses"))
     return not (run.plugins.keys() & {"model", "task"} or run.model.lora or own_loss)

@@ -22,6 +22,7 @@ from peer.tasks.task import Condensed, Task
 from protocol.record import events as e
 from protocol.record.site import LocalLog
 
+LEAST_TO_BEGIN = 0.05  # of the budget; with less left from earlier runs, all that it bought would be noise
 SCORES_SHARE = 0.5  # of what is left for the test samples, so that a run which is extended is scored again
 
 
@@ -31,6 +32,8 @@ class PrivateGate(Gate):
         self._shard = context.shard.train
         self._local = LocalLog(context.run, context.me)
         self._account = open_account(context, store, self._warn, self._warn_locally)
+        # By the plan: a test set that this member alone has named is not one that all have.
+        self._scores_are_private = context.run.read_spec().scores_on_own_samples
         self._set_file = store.folder.path / "released.npz"
         self._training: PrivateTraining | None = None
 
@@ -45,7 +48,8 @@ class PrivateGate(Gate):
     def size(self) -> Size:
         account = self._account
         if account.ledger.counts is None:
-            if budget := account.budget(self._spec.privacy.counts):
+            budget = account.budget(self._spec.privacy.counts)
+            if budget and account.share_left() >= LEAST_TO_BEGIN:
                 found = releases.size(self._task, self._shard, budget)
                 account.book(*budget.releases, counts=tuple(found.counts.tolist()), samples=found.samples)
                 self._say_what_is_lost(found, budget.deviation(1))
@@ -82,7 +86,7 @@ class PrivateGate(Gate):
         account, seed, samples = self._account, seed_of(self._context), no_samples(self._context)
         if account.ledger.has_set:
             self._warn("budget-spent", "its set is lost, and its privacy budget pays for no other")
-        elif budget := account.budget(1 - self._spec.training_share):
+        elif account.ledger.counts is not None and (budget := account.budget(1 - self._spec.training_share)):
             seed_libraries(seed)
             samples = method.condense_privately(self._shard, self.size.counts, budget, seed).samples
             account.book(*budget.releases, has_set=bool(budget.releases))
@@ -93,7 +97,11 @@ class PrivateGate(Gate):
         spec = self._spec
         # A task that can make no set, such as one of token ids, leaves DP-SGD the whole budget.
         stands_in = spec.synthetic.use in ("merge", "anchors", "replay") and not self._account.ledger.has_set
-        if not (spec.training_share or stands_in) or not self.size.samples:
+        if (
+            not (spec.training_share or stands_in)
+            or not self.size.samples
+            or self._account.ledger.counts is None
+        ):
             return
         if obstacle := obstacle_to_training(learner.method):
             self._warn("untrained", f"it has made no set, and teaches nothing, since {obstacle}")
@@ -109,7 +117,7 @@ class PrivateGate(Gate):
         self._warn("budget-spent", "its privacy budget ran out, and it went on without its real samples")
 
     def log_scores(self, round: int, final: bool) -> None:
-        if not self._spec.scores_on_own_samples:
+        if not self._scores_are_private:
             super().log_scores(round, final)
             return
         if exact := self._exact_scores(round, final):

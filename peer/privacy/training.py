@@ -16,7 +16,7 @@ from peer.learning.learner import seed_libraries
 from peer.methods.method import Method
 from peer.privacy import noise
 from peer.privacy.account import Account
-from peer.privacy.coverage import keeps_samples_apart
+from peer.privacy.coverage import can_vectorize
 from protocol.privacy.accounting import Release
 
 STEPS = "gradients, in the models that it sends"
@@ -52,7 +52,7 @@ class PrivateTraining:
         self._when_spent = when_spent
         self._bound = method.run.privacy.clip
         self._augmentation = method.task.augmentation(synthetic=False)
-        self._gradients = ClippedGradients(method.model, self._bound, keeps_samples_apart(method))
+        self._gradients = ClippedGradients(method.model, self._bound, can_vectorize(method))
         self._at_once = math.ceil(steps / BOOKINGS)
         self._booked = 0  # steps that are in the ledger, and have yet to be taken
 
@@ -63,19 +63,19 @@ class PrivateTraining:
         # A public seed would tell which sample gets which dropout, and how many numbers the batch used up.
         seed_libraries(secrets.randbits(62))
         chosen = noise.poisson_sample(len(self._shard), self._step.rate)
-        total = self._gradients.total(len(chosen), partial(self._losses, method, replayed, chosen))
+        load = partial(self._load, method, chosen)
+        total = self._gradients.total(len(chosen), load, lambda real: method.private_losses(real, replayed))
         expected = self._step.rate * self._account.ledger.samples
         return noise.noised(total, self._step.noise * self._bound).div_(expected).float()
 
-    def _losses(self, method: Method, replayed: Batch | None, chosen: np.ndarray, places: Tensor) -> Tensor:
+    def _load(self, method: Method, chosen: np.ndarray, places: Tensor) -> Batch:
         samples = self._shard.take(chosen[places.numpy()])
         drawn = self._augmentation.draw(len(samples), np.random.default_rng()).astype(np.float32)
         inputs, labels, changes = (
             torch.from_numpy(array).to(method.model.device)
             for array in (samples.inputs, samples.labels, drawn)
         )
-        real = Batch(method.task.inputs(self._augmentation.apply(inputs, changes)), labels, len(samples))
-        return method.private_losses(real, replayed)
+        return Batch(method.task.inputs(self._augmentation.apply(inputs, changes)), labels, len(samples))
 
     def _take_step(self) -> bool:
         while not self._booked and self._at_once:

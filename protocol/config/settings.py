@@ -130,6 +130,7 @@ class Network(Strict):
     silence: Seconds = 8
     startup: Seconds | None = None  # None: ten seconds on one machine, an hour across several
     restart_after: float | None = Field(default=None, ge=0)  # restart killed peers after so many seconds
+    patience: Seconds | None = None  # for a live neighbour. None: 600 across machines, else no limit
     pace: float = Field(default=0, ge=0, le=86_400)  # the least seconds a round, so that a group lasts
     max_message: int = Field(default=256 * 2**20, ge=1024, le=MAX_MESSAGE)
 

@@ -20,12 +20,12 @@ from protocol.record.history import Histories
 
 def keys_of(spec: RunSpec, node: int) -> list[str]:
     """By which a later run knows a member's samples. Dealt ones may be dealt to any member there."""
-    if not spec.data.folders:
+    if not spec.data.folders and node < spec.members:
         return [f"source {spec.data.source}"]
     source = spec.data.folders[node] if node < spec.nodes else "private"
-    return [f"member {spec.name(node)}"] * brings_own_data(spec) + [f"source {source}"] * (
-        source != "private"
-    )
+    if source == "private":
+        return [f"member {spec.name(node)}"]
+    return [f"source {source}", *[f"member {spec.name(node)}"] * brings_own_data(spec)]
 
 
 class Ledger(Strict):
