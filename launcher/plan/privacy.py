@@ -16,10 +16,19 @@ DEFAULT_EPSILON = 8.0
 NEARLY_SPENT = 0.97  # of ε
 
 # Rounds on the sets alone. All classes are then alike, whether their holders are there or not.
-ON_SETS: Tree = {
-    **dict.fromkeys(("train.margin", "train.shield", "train.distil", "synthetic.fade"), 0),
+ON_SETS: Tree = {"train.margin": 0, "train.shield": 0, "train.distil": 0, "synthetic.fade": 0}
+ON_SETS |= {
     "synthetic.weight": 1,
     "synthetic.batch_size": 32,
+    "synthetic.shift": 0.06,
+    "synthetic.scale": 0.1,
+}
+# `relay` on a frozen encoder's vectors. The head must not fit the noise around each class's mean.
+ON_VECTOR_SETS: Tree = {
+    "train.whiten": 0,
+    "train.lr": 1,
+    "train.weight_decay": 0.02,
+    "synthetic.batch_size": 128,
 }
 # DP-SGD. Its noise is the same for any batch, and clipped gradients are far shorter than whole ones.
 BATCH_SIZE, STEP_LENGTH = 64, 0.2
@@ -41,10 +50,12 @@ def suited_to_budget(settings: Settings, asked: Tree, questions: Questions) -> S
     if settings.privacy.epsilon is None:
         return settings
     changes: Tree = {}
+    train = settings.train
     if settings.synthetic.use == "replay" and not settings.training_share:
-        changes = ON_SETS
+        is_relay = train.optimizer == "sgd" and not train.momentum and train.averaging
+        changes = ON_SETS | (ON_VECTOR_SETS if is_relay and settings.model.features else {})
     elif settings.training_share:
-        train, changes = settings.train, {"train.batch_size": BATCH_SIZE}
+        changes = {"train.batch_size": BATCH_SIZE}
         if settings.training_share == 1 and train.optimizer == "sgd" and not train.averaging:
             changes["train.lr"] = round(STEP_LENGTH * (1 - train.momentum) / settings.privacy.clip, 8)
     chosen = [asked]

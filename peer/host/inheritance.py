@@ -43,7 +43,7 @@ class Earlier:
         self.run = RunFolder(path)
         self.spec, every = read_roster(self.run, self.run.read_spec())
         self.histories = {node: every[node] for node in learners(self.spec, every)}
-        self.forgotten = {node for node, view in latest_news(every).items() if view.forgotten}
+        self._forgotten = {node for node, view in latest_news(every).items() if view.forgotten}
         states = states_of(self.spec, every)
         self.finished = [node for node in self.histories if states[node] == "finished"]
         saved = [node for node in self.finished if self.run.peer(node).model.exists()]
@@ -56,7 +56,7 @@ class Earlier:
         for held, samples, _ in map(read_set, set_files(self.run.inherited)):
             yield Legacy(None, np.array(held.counts), samples)
         for node, history in self.histories.items():
-            if node in self.forgotten:
+            if node in self._forgotten:
                 continue
             copies = sorted(self.run.path.glob(f"peers/*/sets/{node}.npz"))
             if copies:

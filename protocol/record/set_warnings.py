@@ -75,7 +75,7 @@ def unprotected_classes(spec: RunSpec, histories: Histories, states: Mapping[int
             cause = "its set was thinned" if exposed & set(made.classes) else "too few, or unfit, to condense"
             cause += f" (the audit withheld {made.withheld:,} near copies)" * bool(made.withheld)
             text = f"peer {spec.name(node)} is gone, and no set stands in for {_named(history, exposed)}"
-            kept = "; only what the model had learnt by then is kept" * bool(getattr(spec.train, "distil", 0))
+            kept = "; only what the model had learnt by then is kept" * bool(spec.train.distil)
             yield "unprotected", f"{text}: {cause}{kept}"
 
 
