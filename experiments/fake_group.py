@@ -87,7 +87,7 @@ class FakeGroup(FakeNetwork):
                 super()._store(me, action)
 
     def _connect(self, me: int, process: Process, peer: int, dial: int) -> None:
-        if not process.running or process.dials[peer] != dial:
+        if not process.running or process.dials[peer] != dial or peer in process.connections:
             return
         other, listed = self.processes.get(peer), self.directories[me].members.get(peer)
         answers = other and other.running and self.now >= other.frozen_until and self._can_talk(me, peer)
@@ -99,6 +99,9 @@ class FakeGroup(FakeNetwork):
             if other and answers and self._is_let_in(me, peer):
                 process.connections[peer] = other
                 self.tell(me, a.Connected(peer), process)
+                if me in other.wanted:  # the new connection replaces any that it had
+                    other.connections[me] = process
+                    self.tell(peer, a.Connected(me), other)
                 return
             if not other or not other.running or answers:
                 self.tell(me, a.Disconnected(peer), process)

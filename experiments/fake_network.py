@@ -57,6 +57,7 @@ class Process:
     frozen_until: float = 0.0
     busy_until: float = 0.0
     dials: Counter[int] = field(default_factory=Counter)
+    wanted: set[int] = field(default_factory=set)  # dialled, and not hung up on
     connections: dict[int, "Process"] = field(default_factory=dict)
     arrivals: dict[int, float] = field(default_factory=dict)  # of the last message to each peer
 
@@ -80,6 +81,7 @@ class FakeNetwork:
         self.apart: set[int] = set()  # no message or connection passes between these and the others
         self.slowness: dict[int, float] = {}
         self.training_time = 0.0  # in each round, besides the random delay
+        self.dishonest: dict[int, Callable[[Message], Sequence[Message]]] = {}  # what each sends instead
         self.on_send: Callable[[int, Message], None] = lambda sender, message: None
         self.on_train: Callable[[int, a.TrainSteps], SyntheticSet | None] = lambda me, job: (
             None
@@ -201,17 +203,14 @@ class FakeNetwork:
         match action:
             case a.Send(peer, message):
                 self.on_send(me, message)
-                if peer in process.connections and self._can_talk(me, peer):
-                    when = process.arrivals[peer] = max(
-                        process.arrivals.get(peer, 0), self.now + self._wait()
-                    )
-                    self.at(
-                        when, partial(self.tell, peer, a.Received(me, message), process.connections[peer])
-                    )
+                for sent in self.dishonest[me](message) if me in self.dishonest else (message,):
+                    self._send(me, process, peer, sent)
             case a.Dial(peer) | a.HangUp(peer):
                 process.connections.pop(peer, None)
                 process.dials[peer] += 1
+                process.wanted.discard(peer)
                 if isinstance(action, a.Dial):
+                    process.wanted.add(peer)
                     self.at(
                         self.now + self._wait(),
                         partial(self._connect, me, process, peer, process.dials[peer]),
@@ -230,6 +229,11 @@ class FakeNetwork:
                 self.kill(me, crash.restart_after)
             case _:
                 self._work(me, process, action)
+
+    def _send(self, me: int, process: Process, peer: int, message: Message) -> None:
+        if peer in process.connections and self._can_talk(me, peer):
+            when = process.arrivals[peer] = max(process.arrivals.get(peer, 0), self.now + self._wait())
+            self.at(when, partial(self.tell, peer, a.Received(me, message), process.connections[peer]))
 
     def _store(self, me: int, action: a.Storing | a.Answer) -> None:
         pending = self.pending_sets[me]

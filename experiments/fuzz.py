@@ -14,9 +14,13 @@ from typing import Any
 
 import msgpack
 
-from experiments.fake_network import sizes_of
+from experiments.fake_network import identity_of, sizes_of
 from protocol.config.presets import PRESETS, overlay
 from protocol.config.spec import RunSpec
+from protocol.directory import entries
+from protocol.directory.credentials import Credentials
+from protocol.directory.directory import Directory
+from protocol.directory.invitations import invite
 from protocol.errors import WireError
 from protocol.node import actions as a
 from protocol.node.machine import Node
@@ -28,12 +32,39 @@ WEIGHTS = bytes(16)
 NUMBERS = (-1, 0, 0, 1, 1, 2, 3, 4, 5, 29, 30, 31, 2**31 - 1, 2**48 - 1)
 MISFITS: Any = (None, True, -(2**63), 2**64 - 1, 0.5, math.nan, math.inf, "", "1", "left", b"", (), {})
 MESSAGES_A_NODE = 200
+IDENTITIES = [identity_of(node) for node in range(6)]  # the last is a newcomer's
 
 
-def spec_of(method: str) -> RunSpec:
+def spec_of(method: str, open: bool = False) -> RunSpec:
     edges = [(n, 4) for n in range(4)] if method == "federated" else [(0, 1), (1, 2), (2, 3), (0, 3)]
     run = {"id": "fuzz", "topology": "ring", "nodes": 4, "edges": edges, "train": {"rounds": 30}}
-    return RunSpec.checked(overlay(PRESETS[method], run))
+    addresses = [{"port": 1 + node} for node in range(4 + (method == "federated"))]
+    return RunSpec.checked(overlay(PRESETS[method], run, {"open": open, "addresses": addresses}))
+
+
+def credentials_of(spec: RunSpec, me: int) -> Credentials:
+    directory = Directory(spec, {node: IDENTITIES[node].key for node in range(spec.members)})
+    return Credentials(IDENTITIES[me], directory, spec.addresses[me])
+
+
+def signed_news(author: Credentials, sender: int, draws: random.Random) -> m.News:
+    """Absurd, but with the sender's true signature."""
+    member, version, state = draws.randrange(6), draws.choice(NUMBERS[1:]), draws.choice((0, 1, 2, 3))
+    fact = m.Fact(member, version, state, sender, author.sign("fact", member, version, state))  # type: ignore[arg-type]
+    whereabouts = entries.Whereabouts(sender, version, draws.choice((None, ("host", 1))))
+    removal = entries.Removal(sender, member, draws.random() < 0.5, frozenset(draws.sample(range(6), 2)))
+    (body,) = draws.choices((whereabouts, removal, entries.Departure(sender, True)), (20, 2, 1))
+    entry = entries.signed("fuzz", author.identity, body)
+    return m.News((draws.choice((entry, mutated(entry, draws))),), (fact,))
+
+
+def knock(inviter: Credentials, sender: int, draws: random.Random) -> a.Knocked:
+    newcomer = IDENTITIES[-1]
+    invitation = invite(inviter.directory, inviter.identity, sender, "new", 100, ticket=identity_of("ticket"))
+    request = invitation.request(newcomer)
+    return a.Knocked(
+        None, mutated(request, draws) if draws.random() < 0.9 else request, newcomer.curve_key, 0
+    )
 
 
 def synthetic_set(origin: int) -> m.SyntheticSet:
@@ -54,6 +85,10 @@ def examples(round: int, origin: int) -> list[m.Message]:
         m.Want(((0, 0, 16), (origin, 0, held.size))),
         m.Relink("detour", round),
         m.Relink("lasting"),
+        m.Relink("closed"),
+        m.Status(round, round - 1, order=m.StopOrder(origin, 1, bytes(64)), ready=True, wanted=True),
+        m.Digest(bytes(512), 0),
+        m.News((bytes(70),), facts),
         held,
     ]
 
@@ -105,15 +140,21 @@ def attack(codec: Encoding, sender: int, message: m.Message, draws: random.Rando
 def episode(seed: int) -> Counter[str]:
     """One node's life among dishonest neighbours."""
     draws = random.Random(seed)
-    spec = spec_of(draws.choice(("relay", "dpsgd", "gossip", "federated")))
+    spec = spec_of(draws.choice(("relay", "dpsgd", "gossip", "federated")), open=draws.random() < 0.5)
     me = draws.choice((0, spec.members - 1))
-    codec, node = Encoding(spec, SIZES), Node(spec, SIZES, me)
+    credentials = credentials_of(spec, me) if spec.open or draws.random() < 0.5 else None
+    codec, node = Encoding(spec, SIZES), Node(spec, SIZES, me, credentials=credentials)
     others = [other for other in range(spec.members) if other != me]
     pending: list[a.Input] = [a.Tick(), a.Ready(10, 1, synthetic_set(me))]
     tally: Counter[str] = Counter()
     for index in range(MESSAGES_A_NODE):
         sender = draws.choice(others)
-        frames = attack(codec, sender, draws.choice(examples(node.round, draws.choice(others))), draws)
+        example = draws.choice(examples(node.round, draws.choice(others)))
+        if spec.open and draws.random() < 0.05:
+            author = credentials_of(spec, sender)
+            example = signed_news(author, sender, draws)
+            pending.append(knock(author, sender, draws))
+        frames = attack(codec, sender, example, draws)
         try:
             message = codec.decode(sender, frames)
         except WireError:

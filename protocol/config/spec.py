@@ -168,7 +168,7 @@ class RunSpec(Settings):
 
     @property
     def patience(self) -> float | None:
-        return 600 if self.is_guarded else None
+        return self.network.patience or (600 if self.is_guarded else None)
 
     def chosen(self, members: list[int] | None) -> list[int]:
         """The members that a host is asked to run, in order; by default, all."""

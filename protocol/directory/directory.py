@@ -4,6 +4,7 @@ Entries are only added, or replaced by one of a higher rank. Two directories tha
 entries are therefore equal, whatever partitions lay between them.
 """
 
+import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -121,7 +122,7 @@ class Directory:
 
     @property
     def digests(self) -> bytes:
-        return b"".join(digest.to_bytes(8, "big") for digest in self._digests)
+        return struct.pack(f">{BUCKETS}Q", *self._digests)
 
     def entries_unlike(self, digests: bytes) -> list[bytes]:
         """Those that a directory with these digests may lack."""

@@ -17,7 +17,7 @@ class Leaving:
         self.forget = False
 
     def ask(self, forget: bool, round: int, in_round: bool) -> None:
-        """The peer trains one more round, whose steps may give a parting set, unless it is to be forgotten."""
+        """Unless it is to be forgotten, the peer trains one more round, which may give a parting set."""
         if not self._parts.group:
             self._parts.out.append(e.Refused(reason=FIXED))
             return

@@ -111,7 +111,9 @@ class Membership:
         as_planned = fact.state == LEFT and self._planned_leavers.get(fact.member, MAX_COUNT) <= round + 1
         if fact.state in (LEFT, ABSENT) and not as_planned:
             return f"{name(fact.author)} says that {name(fact.member)} has gone, which only that one can say"
-        if fact.member != self._me and fact.version > self._version(fact.member) + MAX_LEAP:
+        # Others may have been led up step by step, so a peer answers nearly any version of itself.
+        known = max(self._version(fact.member), MAX_COUNT // 2 if fact.member == self._me else 0)
+        if fact.version > known + MAX_LEAP:
             return f"{name(fact.author)}'s news of {name(fact.member)} has an impossible version"
         return None
 

@@ -118,9 +118,9 @@ class Neighbourhood(ABC):
         self._meet(peer, message, round)
         if (link := self._links.get(peer)) is None:
             return
-        before = link.state
+        is_back = peer in self._missed or (link.state == "lost" and not self._was_only_probed(peer))
         self._links.heard(peer)
-        if before == "lost" or peer in self._missed or link.has_caught_up(round):
+        if is_back or link.has_caught_up(round):
             self._missed.discard(peer)
             self._membership.observe(peer, m.PRESENT)
             self._out.append(e.Back(round=round, neighbour=peer))
@@ -137,6 +137,9 @@ class Neighbourhood(ABC):
                 self._unheard.pop(peer, None)
             case m.Catalog() | m.Want() | m.SyntheticSet() if self._sets:
                 self._sets.receive(peer, message, fault)
+
+    def _was_only_probed(self, peer: int) -> bool:
+        return self._links[peer].is_pending and self._membership.state_of(peer) != m.LOST
 
     def _hear_status(self, peer: int, status: m.Status) -> None:
         link = self._links[peer]

@@ -7,6 +7,8 @@ now and then, and each sends what the other may lack. That mends whatever a part
 import zlib
 from collections.abc import Iterator, Sequence
 
+import msgpack
+
 from protocol.node.links import Links
 from protocol.node.membership import Membership
 from protocol.node.registrar import Registrar
@@ -22,6 +24,7 @@ class Newsfeed:
         self._membership = membership
         self._links = links
         self._unanswered: dict[int, Digest] = {}
+        self._digested = (-1, 0)  # a revision of the membership, and its digest
         self.informed: set[int] = set()  # the neighbours that have been sent all that this peer knows
 
     def greet(self, peer: int) -> None:
@@ -58,12 +61,10 @@ class Newsfeed:
 
     def _facts_digest(self) -> int:
         """Witnesses differ from peer to peer, and so may the version at which a member has left."""
-        return zlib.crc32(
-            b"".join(
-                b"%d %d %d," % (fact.member, fact.version * (fact.state != LEFT), fact.state)
-                for fact in self._membership.facts
-            )
-        )
+        if self._digested[0] != self._membership.revision:
+            told = [(f.member, f.version * (f.state != LEFT), f.state) for f in self._membership.facts]
+            self._digested = (self._membership.revision, zlib.crc32(msgpack.packb(told)))
+        return self._digested[1]
 
 
 def _batches(entries: Sequence[bytes]) -> Iterator[tuple[bytes, ...]]:

@@ -187,9 +187,10 @@ class OpenNeighbourhood(PlannedNeighbourhood):
     def _receive(self, peer: int, message: m.Message, fault: str | None, round: int) -> None:
         if self._membership.has_left(peer) and peer not in self._links and peer not in self._last_leavers:
             return
-        if isinstance(message, m.Digest | m.News) or self._spec.is_invited(peer):
+        closes = isinstance(message, m.Relink) and message.to == "closed"
+        if closes or isinstance(message, m.Digest | m.News) or self._spec.is_invited(peer):
             self.come_alive()
-        if isinstance(message, m.Relink) and message.to == "closed":
+        if closes:
             if peer in self._links:
                 self._close(peer)
             return
@@ -197,6 +198,8 @@ class OpenNeighbourhood(PlannedNeighbourhood):
         if isinstance(message, m.News):
             self._registrar.add(message.entries, peer)
             self._strategy.learn(peer, message.facts, round)
+            if any(map(self._membership.has_left, self._links)):
+                self.repair(round)
         elif isinstance(message, m.Digest) and peer in self._links:
             self._news.hear(peer, message)
         elif isinstance(message, m.Status) and peer in self._links and self.living:

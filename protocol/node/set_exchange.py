@@ -49,6 +49,7 @@ class SetExchange:
         self._pulls: dict[SetId, Pull] = {}
         self._arrived: list[tuple[SyntheticSet, Pull]] = []  # and not yet stored
         self._refused: set[tuple[int, SetId]] = set()  # each set that came damaged, with its sender
+        self._unreliable: set[int] = set()
         self._settled_hops = -1
         self._catalog_changed = False
         self._may_pull = False  # something happened that may allow a pull
@@ -136,15 +137,11 @@ class SetExchange:
                 self._look_again()
 
     def expire(self, patience: float) -> None:
-        """Ask others for the sets that were offered, and have not come."""
-        for name, pull in list(self._pulls.items()):
-            if self._links.now > pull.asked_at + patience:
-                self._out.append(
-                    e.Dropped(sender=pull.source, reason="it offered a set, and did not send it")
-                )
-                self._refused.add((pull.source, name))
-                del self._pulls[name]
-                self._look_again()
+        """A neighbour that offers a set and does not send it is asked for none again."""
+        for peer in {p.source for p in self._pulls.values() if self._links.now > p.asked_at + patience}:
+            self._out.append(e.Dropped(sender=peer, reason="it offered a set, and did not send it"))
+            self._unreliable.add(peer)
+            self._give_up_on(peer)
 
     def receive(self, peer: int, message: Catalog | Want | SyntheticSet, fault: str | None) -> None:
         if isinstance(message, Want):
@@ -235,6 +232,7 @@ class SetExchange:
         candidates = [
             (offer.hops, offer.origin, offer.edition, -offer.size, peer, offer)
             for peer in peers
+            if peer not in self._unreliable
             for offer in self._catalogs[peer].offers
             if (offer.origin, offer.edition) not in self._held.offers and self._wants(peer, offer, reach)
         ]
