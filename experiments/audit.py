@@ -61,7 +61,13 @@ def audit(folder: Path, **flags: Any) -> tuple[float, dict[str, float] | None]:
     np.savez(sources[1], x=others.inputs[:20], y=others.labels[:20])
     np.savez(folder / "test.npz", x=others.inputs[-20:], y=others.labels[-20:])
     settings = {"data.folders": sources, "data.test": folder / "test.npz", "network.silence": 120}
-    fixed = {"task": "arrays", "model": "linear", "topology": "full", "rounds": 20, "eval_every": 0}
+    fixed: dict[str, Any] = {
+        "task": "arrays",
+        "model": "linear",
+        "topology": "full",
+        "rounds": 20,
+        "eval_every": 0,
+    }
     result = api.start(out=folder / "run", settings=settings | {"network.startup": 300}, **fixed | flags)
     return canaries.lower_bound(_seen_by_member_1(result.path)), result.summary["privacy"]
 

@@ -31,8 +31,9 @@ class LonePeer:
 
     def __init__(self, folder, train, test=None, classes=2, warnings=(), **settings):
         asked = {"nodes": 3, "topology": "ring", "rounds": 20, "device": "cpu", "model": "linear"}
-        asked |= {"task": "images" if train.inputs.dtype == np.uint8 else "arrays", "epsilon": 8}
-        self.spec = plan(request.layer(asked | settings)).spec.model_copy(update={"id": "lone"})
+        asked |= {"task": "images" if train.inputs.dtype == np.uint8 else "arrays"}
+        asked |= {} if "data.folders" in settings else {"epsilon": 8}
+        self.spec = plan(request.layer(asked | settings), apart=True).spec.model_copy(update={"id": "lone"})
         scaling = {} if self.spec.task == "images" else {"mean": 0, "std": 1}
         data = Dataset(train, train, tuple(map(str, range(classes))), scaling)
         schema = carried_on(self.spec, RunFolder(folder), [data])[0].schema

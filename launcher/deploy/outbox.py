@@ -55,6 +55,10 @@ def _for_others(event: e.Event, spec: RunSpec) -> e.Event:
             return replace(event, reason=told(reason))
         case e.Warned():
             return replace(event, text=_PATHS.sub("…", event.text))
+        case e.Member() | e.Refused():
+            return replace(event, address=None)
+        case e.Unreachable():
+            return replace(event, address="")
         case e.SetArrived():
             return replace(event, classes=None)  # which are another member's to tell
     return event

@@ -5,9 +5,10 @@ import json
 import numpy as np
 
 from peer.data.records import Samples
+from peer.learning.arrivals import Arrival
 from peer.learning.evaluation import evaluate
 from peer.learning.flat import FlatModel
-from peer.learning.learner import Arrival, Learner
+from peer.learning.learner import Learner
 from peer.methods.method import Method
 from peer.methods.registry import method_class
 from peer.privacy.budget import Budget

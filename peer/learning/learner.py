@@ -3,22 +3,21 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from peer.data.records import Samples
+from peer.learning.arrivals import Arrival, admitted, as_mean, keep_variances_positive
 from peer.learning.attributes import Arrays, SavedAttributes
 from peer.learning.batches import Batch, Stream
 from peer.learning.cuda_graph import captured
 from peer.learning.flat import FlatModel
-from peer.learning.limits import Limits, Source
+from peer.learning.limits import Limits, Size, Source
 from peer.learning.schedule import optimizer_for, rate_at
 from peer.learning.transfer import download, upload
 from peer.methods.method import Method, Peer, Received, Round
@@ -26,24 +25,6 @@ from peer.tasks.task import Task
 from protocol.config.sizes import MODEL
 
 STEPS_A_DRAW = 1024
-
-
-class Arrival(NamedTuple):
-    """One neighbour's tensors, still on the host."""
-
-    peer: int
-    weight: float
-    arrays: Mapping[str, np.ndarray]
-    samples: int = 0
-    restart: bool = False  # the link's two ends disagree on its past
-
-
-class Size(NamedTuple):
-    """A peer's shard, as others may know it."""
-
-    samples: int
-    counts: np.ndarray  # of each class
-    of_all: float | None = None  # the samples of all members, where one dealer knows them
 
 
 def seed_libraries(seed: int) -> None:
@@ -66,7 +47,7 @@ class Learner:
         """A private peer gives it an empty `shard`, and the `size` that it has released."""
         size = size or Size(len(shard), task.counts(shard.labels))
         self.model = model
-        self.limits = Limits(task, model, shard, size.of_all)
+        self.limits = Limits(task, model, me, shard, size)
         self.private_gradient: Callable[[Method, Batch | None], Tensor | None] | None = None  # DP-SGD
         self._task = task
         self._settings = settings = task.run
@@ -129,7 +110,8 @@ class Learner:
             if self._settings.trades_statistics and not self.model.weights.isfinite().all():
                 raise FloatingPointError("the members' statistics give a model that is not finite")
         if gone != self._gone:
-            self._gone, self._run_step, believed = gone, None, self._believed_counts()
+            self._gone, self._run_step = gone, None
+            believed = self.limits.believed_counts(self._counts)
             self.method.members_changed(believed, gone)
             heard_of = sum(int(counts.sum()) for counts in believed.values())
             self._all_samples = heard_of * max(1, self.method.peer.members // len(self._counts))
@@ -149,19 +131,6 @@ class Learner:
                     stream.plan.copy_(planned[step])
                 assert self._run_step
                 self._run_step()
-
-    def _claims(self) -> dict[int, int]:
-        return {member: sum(counts.tolist()) for member, counts in self._counts.items()}
-
-    def _believed_counts(self) -> dict[int, np.ndarray]:
-        claims = self._claims()
-        believed = self.limits.believed(claims, self.method.peer.id)
-        return {
-            member: counts
-            if believed[member] == claims[member]
-            else (counts * (believed[member] / claims[member])).astype(np.int64)
-            for member, counts in self._counts.items()
-        }
 
     def _prepare_step(self) -> Callable[[], None]:
         """Lay out the batches for the sets in hand."""
@@ -236,37 +205,21 @@ class Learner:
             # Mixing does not follow each send, and may come before any: gaps are to the model as it is now.
             self.method.sent = {**self.method.sent, MODEL: self.model.values}
         self.method.mix(self._admitted(arrivals))
-        self._keep_variances_positive()
+        keep_variances_positive(self.model)
 
     def adopt(self, arrivals: Sequence[Arrival]) -> None:
-        received, claimed = self._admitted(arrivals), {arrival.peer: arrival.samples for arrival in arrivals}
-        if {other.peer: other.samples for other in received} != claimed:  # the weights must still add up to 1
-            by_samples = self._settings.exchange.strategy == "federated"
-            weights = [max(1, other.samples) if by_samples else other.weight for other in received]
-            shares = zip(received, weights, strict=True)
-            received = [replace(other, weight=weight / sum(weights)) for other, weight in shares]
+        received = as_mean(
+            self._admitted(arrivals), arrivals, self._settings.exchange.strategy == "federated"
+        )
         if received or not arrivals:
             self.method.adopt(received)
-            self._keep_variances_positive()
+            keep_variances_positive(self.model)
 
     def _admitted(self, arrivals: Sequence[Arrival]) -> list[Received]:
-        claims = self._claims() | {arrival.peer: arrival.samples for arrival in arrivals}
-        believed, received = self.limits.believed(claims, self.method.peer.id), []
-        for peer, weight, arrays, *_ in arrivals:
-            if self.limits.admits_tensors(peer, weight, arrays):
-                received.append(Received(peer, weight, believed[peer], partial(self._read, arrays)))
-            else:
-                self.forget_link(peer)
+        received = admitted(arrivals, self.limits, self.model.device)
+        for peer in {arrival.peer for arrival in arrivals} - {other.peer for other in received}:
+            self.forget_link(peer)
         return received
-
-    def _keep_variances_positive(self) -> None:
-        for name, buffer in self.model.module.named_buffers() if len(self.model.statistics) else ():
-            if name.endswith("running_var"):
-                buffer.data.clamp_(min=0)
-
-    def _read(self, arrays: Mapping[str, np.ndarray], name: str) -> Tensor:
-        tensor = upload(arrays[name], self.model.device)
-        return tensor.float() if tensor.is_floating_point() else tensor
 
     def _note_metric(self, name: str, value: float | Tensor) -> None:
         self._metrics[name].append(value.detach().clone() if isinstance(value, Tensor) else value)

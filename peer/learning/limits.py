@@ -26,6 +26,14 @@ HUGE = 1e30  # in place of a length that overflows
 SCALE_SAMPLES = 1024
 
 
+class Size(NamedTuple):
+    """A peer's shard, as others may know it."""
+
+    samples: int
+    counts: np.ndarray  # of each class
+    of_all: float | None = None  # the samples of all members, where one dealer knows them
+
+
 class Source(NamedTuple):
     """Of what a peer takes from others."""
 
@@ -34,12 +42,11 @@ class Source(NamedTuple):
 
 
 class Limits:
-    def __init__(self, task: Task, model: FlatModel, shard: Samples, all_samples: float | None) -> None:
-        """`all_samples` are those of the whole run, where one dealer knows them."""
+    def __init__(self, task: Task, model: FlatModel, me: int, shard: Samples, size: Size) -> None:
         self.warnings: list[tuple[int, str]] = []  # about a member; those that have yet to be logged
         self._task = task
         self._weights = len(model.weights)
-        self._most_samples = task.run.exchange.max_samples or all_samples
+        self._me, self._size = me, size
         self._initial_length = self._own_length = _length(model.weights.cpu().numpy())
         self._own_total = self._initial_length
         self._set_scale = STATISTICS_SCALE if task.run.trades_statistics else 1.0
@@ -110,12 +117,27 @@ class Limits:
 
     # Counts.
 
-    def believed(self, claims: Mapping[int, int], me: int) -> dict[int, int]:
-        """Each member's number of samples, cut to what one member may claim."""
+    def believed_counts(self, counts: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
+        """Each member's samples of each class, scaled down to what one member may claim."""
+        claims = {member: sum(each.tolist()) for member, each in counts.items()}
+        return {
+            member: counts[member]
+            if most == claims[member]
+            else (counts[member] * (most / claims[member])).astype(int)
+            for member, most in self._believed(claims).items()
+        }
+
+    def believed_sizes(self, claims: dict[int, int]) -> dict[int, int]:
+        """Of the shards of a round's senders."""
+        run = self._task.run
+        are_used = run.exchange.strategy == "federated" or "method" in run.plugins
+        return self._believed({self._me: self._size.samples} | claims) if are_used else claims
+
+    def _believed(self, claims: Mapping[int, int]) -> dict[int, int]:
         total, believed = sum(claims.values()), dict(claims)
         for member, claim in claims.items():
-            most = round(self._most_samples or max(ALWAYS_BELIEVED, MOST_TIMES_THE_REST * (total - claim)))
-            if claim > most and member != me:
+            usual = max(ALWAYS_BELIEVED, MOST_TIMES_THE_REST * (total - claim), round(self._size.of_all or 0))
+            if claim > (most := self._task.run.exchange.max_samples or usual) and member != self._me:
                 believed[member] = most
                 self._warn(
                     member, "claims more samples than it is counted for; exchange.max_samples sets that"

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from peer.data.records import Samples
-from peer.learning.learner import Size
+from peer.learning.limits import Size
 from peer.privacy.budget import Budget
 from peer.privacy.releases import least_count
 from peer.tasks.task import Task

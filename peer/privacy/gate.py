@@ -8,7 +8,8 @@ from typing import Any
 from peer.data.records import Samples
 from peer.learning.evaluation import evaluate, sketch
 from peer.learning.flat import FlatModel
-from peer.learning.learner import Learner, Size
+from peer.learning.learner import Learner
+from peer.learning.limits import Size
 from peer.methods.method import Method
 from peer.methods.registry import method_class
 from peer.runtime.context import Context

@@ -8,7 +8,8 @@ import numpy as np
 
 from peer.data.records import Samples
 from peer.learning.flat import FlatModel
-from peer.learning.learner import Learner, Size, seed_libraries
+from peer.learning.learner import Learner, seed_libraries
+from peer.learning.limits import Size
 from peer.methods.method import Method
 from peer.privacy import doubts, releases
 from peer.privacy.coverage import obstacle_to_training

@@ -8,7 +8,7 @@ import torch
 from peer.data.records import Samples
 from peer.learning.evaluation import outputs_of
 from peer.learning.flat import FlatModel
-from peer.learning.learner import Size
+from peer.learning.limits import Size
 from peer.privacy.budget import Budget
 from peer.tasks.task import Task
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from peer.data.records import Samples
-from peer.learning.learner import Arrival
+from peer.learning.arrivals import Arrival
 from peer.privacy.gate import open_gate
 from peer.runtime.allocator import release_freed_memory
 from peer.runtime.context import Context

@@ -11,6 +11,7 @@ SPLITS: tuple[Split, ...] = ("training", "test")
 LEAST_SHARE = 0.01  # of a budget; with less left, it counts as spent
 MARGIN = 1e-6  # the share of a budget that is kept back, so that rounding never carries ε past it
 TOLERANCE = 0.002  # how much more noise than needed a search may end with
+SMALLEST_NOISE = 0.2  # below which a search does not go on, as the accountant grows very slow
 LOSS_STEPS = 4000  # in so many steps up to ε, the privacy loss is rounded, always upwards
 
 
@@ -118,7 +119,7 @@ def _least(fits: Callable[[float], bool], guess: float) -> float:
     low, high = guess / 1.5, guess
     while not fits(high):
         low, high = high, high * 1.5
-    while high == guess and fits(low):
+    while high == guess and low > SMALLEST_NOISE and fits(low):
         low, high, guess = low / 1.5, low, low
     while high > low * (1 + TOLERANCE):
         middle = (low * high) ** 0.5
