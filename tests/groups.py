@@ -8,9 +8,9 @@ from networks import make_spec
 from experiments.fake_group import FakeGroup
 
 
-def group_of(graph, method="relay", rounds=150, seed=0, events=(), **more):
+def group_of(graph, method="relay", rounds=150, seed=0, events=(), images=1, **more):
     """Its rounds take a fifth of a second."""
-    group = FakeGroup(make_spec(graph, method, events, rounds=rounds, open=True, **more), seed)
+    group = FakeGroup(make_spec(graph, method, events, rounds=rounds, open=True, **more), seed, images=images)
     group.training_time = 0.2
     group.ids = {}
     return group

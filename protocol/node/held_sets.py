@@ -1,12 +1,20 @@
 """The synthetic sets that a peer holds: of each origin, the edition in use and those that are not yet due."""
 
+from dataclasses import replace
+
+from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
+from protocol.directory.credentials import Credentials
 from protocol.node.actions import AddSets, DeleteSet, DropSet, Outbox, StoreSet
-from protocol.wire.messages import MAX_EDITIONS, Offer, SyntheticSet
+from protocol.record import events as e
+from protocol.wire import seals
+from protocol.wire.messages import MAX_COUNT, MAX_EDITIONS, Offer, SyntheticSet
 
 
 class HeldSets:
-    def __init__(self, spec: RunSpec, out: Outbox) -> None:
+    def __init__(self, spec: RunSpec, sizes: Sizes, me: int, out: Outbox) -> None:
+        self._sizes = sizes
+        self._me = me
         self._spec = spec
         self._out = out
         self._editions: dict[int, dict[int, SyntheticSet]] = {}  # by origin, then edition
@@ -20,9 +28,6 @@ class HeldSets:
 
     def get(self, origin: int, edition: int) -> SyntheticSet | None:
         return self._editions.get(origin, {}).get(edition)
-
-    def editions(self, origin: int) -> list[SyntheticSet]:
-        return [held for _, held in sorted(self._editions.get(origin, {}).items())]
 
     def lacks(self, origin: int, edition: int) -> bool:
         """Whether it would take that edition."""
@@ -39,12 +44,38 @@ class HeldSets:
             replaced_one = held.edition > 0 and held.origin not in self  # after the checkpoint, perhaps
             self._hold(held, hops, 0 if replaced_one else held.since)
 
-    def store(self, held: SyntheticSet, hops: int) -> int:
-        """Gives the hops to its origin. Those stay as they were for the first edition."""
-        hops = self._hops.get(held.origin, hops)
-        self._out.append(StoreSet(held, hops, pending=held.origin in self))
+    def publish(self, own: SyntheticSet, since: int, credentials: Credentials | None) -> None:
+        earlier = self._editions.get(self._me, {})
+        if not any(_content(own) == _content(held) for held in earlier.values()):
+            edition = min(max(earlier, default=-1) + 1, MAX_COUNT)
+            own = replace(own, origin=self._me, since=since, edition=edition, seal=b"")
+            self._store(seals.sealed(own, self._sizes, credentials) if credentials else own, 0)
+
+    def take(self, held: SyntheticSet, hops: int, sender: int, thinned: bool) -> None:
+        """The hops to its origin stay as they were for the first edition."""
+        self._store(held, self._hops.get(held.origin, hops))
+        self._out.append(
+            e.SetArrived(
+                origin=held.origin,
+                sender=sender,
+                hops=self._hops[held.origin],
+                images=sum(held.per_class),
+                classes=held.classes,
+                thinned=thinned or held.per_class != seals.whole_per_class(held),
+                edition=held.edition,
+            )
+        )
+
+    def thin(self, limit: int) -> None:
+        """Cut the others' sets to this size. The log has each as coming from this peer itself."""
+        for origin in [origin for origin, size in self.sizes().items() if size > limit]:
+            for held in [held for held in self._editions[origin].values() if held.size > limit]:
+                self.take(seals.thinned(held, limit, self._sizes), 0, self._me, thinned=True)
+
+    def _store(self, held: SyntheticSet, hops: int) -> None:
+        first = next(iter(self._editions.get(held.origin, ())), held.edition)
+        self._out.append(StoreSet(held, hops, pending=held.edition != first))
         self._hold(held, hops, held.since)
-        return hops
 
     def _hold(self, held: SyntheticSet, hops: int, due: int) -> None:
         origin, key = held.origin, (held.origin, held.edition)
@@ -81,3 +112,7 @@ class HeldSets:
         for edition in editions:
             del self._editions[origin][edition], self.offers[origin, edition]
             self._due.pop((origin, edition), None)
+
+
+def _content(held: SyntheticSet) -> tuple[object, ...]:
+    return tuple(held.counts), tuple(held.per_class), tuple(held.shape), held.payload

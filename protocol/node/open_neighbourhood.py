@@ -80,7 +80,7 @@ class OpenNeighbourhood(PlannedNeighbourhood):
     def come_alive(self) -> None:
         self._membership.flooded = True
         if self._sets:
-            self._sets.take_shortcuts()
+            self._sets.leave_plan()
 
     def _should_live(self) -> bool:
         membership, spec = self._membership, self._spec

@@ -7,7 +7,6 @@ fixed. A set that does not fit is thinned by its sender, and its class counts co
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from protocol.config.sizes import Sizes
@@ -20,7 +19,7 @@ from protocol.node.membership import HORIZON
 from protocol.node.set_budget import SetBudget
 from protocol.record import events as e
 from protocol.wire import seals
-from protocol.wire.messages import MAX_COUNT, Catalog, Offer, SyntheticSet, Want
+from protocol.wire.messages import Catalog, Offer, SyntheticSet, Want
 
 SetId = tuple[int, int]  # origin and edition
 
@@ -39,11 +38,11 @@ class SetExchange:
         self._sizes = sizes
         self._me = me
         self._credentials = credentials
-        self._budget = SetBudget(spec, sizes, credentials.directory if credentials else None)
+        self._budget = SetBudget(spec, sizes)
         self._limit = spec.synthetic.hops
         self._links = links
         self._out = out
-        self._held = HeldSets(spec, out)
+        self._held = HeldSets(spec, sizes, me, out)
         self._catalogs: dict[int, Catalog] = {}
         self._unread: set[int] = set()  # the neighbours whose catalogs may hold something to pull
         self._pulls: dict[SetId, Pull] = {}
@@ -53,12 +52,12 @@ class SetExchange:
         self._settled_hops = -1
         self._catalog_changed = False
         self._may_pull = False  # something happened that may allow a pull
-        # Otherwise a new link is no shortcut for founders' sets: when they came would be a matter of timing.
-        self._takes_shortcuts = spec.is_late(me)
+        self._is_late = spec.is_late(me)
+        self._living = False
 
-    def take_shortcuts(self) -> None:
-        if not self._takes_shortcuts:
-            self._takes_shortcuts = True
+    def leave_plan(self) -> None:
+        if not self._living:
+            self._living = True
             self._look_again()
 
     @property
@@ -79,12 +78,7 @@ class SetExchange:
 
     def publish(self, own: SyntheticSet, since: int) -> None:
         """Make this the peer's set from round `since` on, unless it is no new one."""
-        earlier = self._held.editions(self._me)
-        if any(_content(own) == _content(held) for held in earlier):
-            return
-        edition = min(earlier[-1].edition + 1, MAX_COUNT) if earlier else 0
-        own = replace(own, origin=self._me, since=since, edition=edition, seal=b"")
-        self._held.store(seals.sealed(own, self._sizes, self._credentials) if self._credentials else own, 0)
+        self._held.publish(own, since, self._credentials)
         self._catalog_changed = self._may_pull = True
 
     def follow_directory(self, changed: Iterable[int]) -> None:
@@ -176,19 +170,10 @@ class SetExchange:
             return
         for arrived, (source, offer, limit, _) in self._arrived:
             if self._held.lacks(arrived.origin, arrived.edition) and not self._is_forgotten(arrived.origin):
-                hops = self._held.store(arrived, offer.hops + 1)
+                self._held.take(arrived, offer.hops + 1, source, thinned=limit < offer.size)
                 self._catalog_changed = True
-                self._out.append(
-                    e.SetArrived(
-                        origin=arrived.origin,
-                        sender=source,
-                        hops=hops,
-                        images=sum(arrived.per_class),
-                        classes=arrived.classes,
-                        thinned=limit < offer.size or arrived.per_class != seals.whole_per_class(arrived),
-                        edition=arrived.edition,
-                    )
-                )
+        if self._arrived and self._living:
+            self._held.thin(self._budget.even_share(self._held.sizes().values()))
         self._arrived.clear()
 
     def advance(self, round: int) -> None:
@@ -225,7 +210,9 @@ class SetExchange:
             return True
         if offer.hops >= reach or (self._credentials and not self._credentials.knows(origin)):
             return False
-        return not self.settled or offer.late or self._takes_shortcuts or self._links[peer].mixes_from == 0
+        # A new link is no shortcut for the founders' sets: when they came would be a matter of timing.
+        is_shortcut = self.settled and self._links[peer].mixes_from > 0
+        return not is_shortcut or offer.late or self._is_late or self._living
 
     def _pull(self, peers: list[int], reach: int) -> None:
         on_their_way = self._pulls | {(held.origin, held.edition): pull for held, pull in self._arrived}
@@ -241,11 +228,13 @@ class SetExchange:
         taken = self._held.sizes()
         for (origin, _), pull in on_their_way.items():
             taken[origin] = max(taken.get(origin, 0), pull.limit)
+        offered = {offer.origin: offer.size for *_, offer in sorted(candidates, reverse=True)}
+        share = self._budget.even_share((taken | offered).values())
         new: dict[SetId, Pull] = {}
         for _, origin, edition, _, peer, offer in sorted(candidates):
             if (origin, edition) in on_their_way or (origin, edition) in new:
                 continue
-            limit = self._budget.allowance(offer, taken)
+            limit = min(offer.size, share) if self._living else self._budget.allowance(offer, taken)
             # Counts alone are of use only as far as news of who is gone is kept.
             if origin in taken or len(taken) < HORIZON or limit >= max(1, offer.least):
                 self._pulls[origin, edition] = new[origin, edition] = Pull(
@@ -257,10 +246,6 @@ class SetExchange:
 
     def _catalog(self) -> Catalog:
         return Catalog(self._settled_hops, tuple(self._held.offers.values()))
-
-
-def _content(held: SyntheticSet) -> tuple[object, ...]:
-    return tuple(held.counts), tuple(held.per_class), tuple(held.shape), held.payload
 
 
 def _latest(offers: Iterable[Offer]) -> dict[int, int]:

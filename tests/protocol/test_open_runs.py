@@ -62,6 +62,17 @@ def test_invited_members_replace_every_founder_and_invite_in_their_turn():
         assert [group.in_use[me][founder].counts for founder in range(3)] == [(0, 77), (1, 77), (2, 77)]
 
 
+def test_newcomers_get_an_even_share_of_a_budget_that_the_founders_had_filled():
+    group = group_of(nx.cycle_graph(3), rounds=60, images=30, synthetic={"budget": 60 * 64})
+    for index in range(4):
+        join_at(group, 1 + index, f"m{index}")
+    group.run()
+    for me in group.finished():
+        assert group.in_use[me] == {origin: held for origin, (held, _) in group.sets[me].items()}
+        kept = [sum(held.per_class) for origin, held in group.in_use[me].items() if origin != me]
+        assert len(kept) == 6 and min(kept) >= 9 and sum(kept) <= 60 and not group.events(me, "dropped")
+
+
 def test_an_invitation_holds_while_its_inviter_is_down():
     group = group_of(nx.cycle_graph(3), rounds=60)
     invitation = group.invite(0, "eve")
