@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from launcher.cli.privacy import agree_to_budget
 from launcher.cli.progress import Progress, Snapshot, in_notebook
+from launcher.deploy import founding, invitations, joining, membership
+from launcher.deploy.choices import Choices
 from launcher.plan import request
 from launcher.plan.planning import plan
 from launcher.runs import trained
 from launcher.runs.reading import Run
 from launcher.runs.supervisor import Job
+from protocol.record.bundle import Bundle
 
 # True prints it, and a function is called with it. None prints it in a notebook only.
 ProgressOption = bool | Callable[[Snapshot], None] | None
@@ -53,6 +57,11 @@ class Result:
     @property
     def warnings(self) -> list[dict[str, str]]:
         return list(self.summary["warnings"])
+
+    @property
+    def members(self) -> dict[str, str]:
+        """Each member's state, by its name."""
+        return {peer["name"]: peer["state"] for peer in self.summary["peers"]}
 
     def curves(self) -> list[dict[str, Any]]:
         return curves(self.path)
@@ -153,6 +162,87 @@ def predict(
     for text in found.warnings:
         warnings.warn(text, RunWarning, stacklevel=2)
     return [dict(zip(trained.COLUMNS, row, strict=True)) for row in found.rows]
+
+
+def found(
+    out: Path | str,
+    config: Path | str | None = None,
+    *,
+    name: str,
+    listen: str,
+    bind: str | None = None,
+    quorum: int = 2,
+    settings: Mapping[str, Any] | None = None,
+    **flags: Any,
+) -> Path:
+    """Write the bundle of a group's one founder, as `launcher found` does."""
+    asked = request.stack(request.gather(config, **flags), request.layer(settings or {}))
+    return founding.write(founding.plan_for(asked, name, listen, bind, quorum), Path(out)).home
+
+
+def invite(
+    bundle: Path | str,
+    name: str,
+    out: Path | str,
+    *,
+    expires: str = "7d",
+    rights: Sequence[str] | None = None,
+) -> Path:
+    """Write an invitation, and return its file."""
+    invitations.invite(Bundle.at(Path(bundle)), name, Path(out), expires, rights)
+    return Path(out)
+
+
+def terms(invitation: Path | str, **options: Any) -> list[str]:
+    """What `join` would agree to, with the same options."""
+    return invitations.agreement(invitations.read_invitation(Path(invitation)), Choices.given(**options))
+
+
+def join(
+    source: Path | str,
+    *,
+    out: Path | str | None = None,
+    epsilon: float | None = None,
+    say: joining.Say = print,
+    **options: Any,
+) -> Result:
+    """Run a bundle's peers until they end; or agree to an invitation, and run the bundle `out`.
+
+    `options` are those of `launcher join`. `say` gets each line that the command would print.
+    """
+    bundle, choices = invitations.bundle_for(
+        Path(source), Path(out) if out else None, Choices.given(**options), say
+    )
+    if epsilon is not None:
+        agree_to_budget(bundle.read_spec(), str(epsilon))
+    ending = joining.join(bundle, choices, say)
+    result = status(bundle.home)
+    if ending.interrupted_here:
+        raise KeyboardInterrupt
+    if ending.status == 1:
+        raise RunFailedError(result)
+    return _warned(result)
+
+
+def leave(bundle: Path | str, *, forget: bool = False, say: joining.Say = print) -> None:
+    """Hand over the member's last set, and leave for good."""
+    membership.leave(Bundle.at(Path(bundle)), forget, say)
+
+
+def remove(bundle: Path | str, name: str, *, forget: bool = False, say: joining.Say = print) -> None:
+    """Shut a member out."""
+    membership.remove(Bundle.at(Path(bundle)), name, forget, say)
+
+
+def stop(run: Path | str | Result) -> None:
+    """Stop every member at a common round, and wait for those on this machine."""
+    membership.stop(Run(Path(run)))
+
+
+def status(run: Path | str | Result) -> Result:
+    """A run or a bundle as it stands, whether or not it is running."""
+    reading = Run(Path(run))
+    return Result(reading.folder.path, reading.summary())
 
 
 def _wait(job: Job, progress: ProgressOption) -> Result:

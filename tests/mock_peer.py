@@ -15,9 +15,13 @@ from launcher.plan.planning import plan
 from launcher.runs import children
 from launcher.runs.ports import reserve_ports
 from peer.net import control
-from peer.net.keys import make_keys
+from peer.net.keys import curve_public, curve_secret, make_keys
 from protocol.config.spec import Address
+from protocol.directory.credentials import Credentials
+from protocol.record.entries import read_directory
 from protocol.record.folder import RunFolder
+from protocol.record.key_files import read_identity, read_public
+from protocol.wire import seals
 from protocol.wire.encoding import Encoding
 from protocol.wire.messages import Model
 
@@ -40,7 +44,7 @@ class Mock:
         self._context, self._sockets = context, []
         out.mkdir()
         self.run.spec.write_text(self.spec.to_json())
-        make_keys(self.run, range(3))
+        make_keys(self.run, self.spec, range(3))
         self._inbox = self._open(zmq.ROUTER)
         self._inbox.curve_server, self._inbox.curve_secretkey = True, self.keys(1)[1]
         self._inbox.rcvtimeo = 100_000
@@ -52,7 +56,13 @@ class Mock:
         return self._sockets[-1]
 
     def keys(self, node):
-        return self.run.public_key(node).read_bytes().strip(), self.run.secret_key(node).read_bytes().strip()
+        return curve_public(read_public(self.run, node)), curve_secret(self.run, node)
+
+    def sealed(self, held):
+        credentials = Credentials(
+            read_identity(self.run, held.origin), read_directory(self.run, self.spec, 0)
+        )
+        return seals.sealed(held, SIZES, credentials)
 
     def dial(self, keys, server=None):
         """A connection to peer 0."""

@@ -11,6 +11,7 @@ import click
 from launcher.cli.options import planned, run_options
 from launcher.cli.trained import export, predict
 from launcher.deploy.commands import COMMANDS as DEPLOYMENT_COMMANDS
+from launcher.deploy.group_commands import COMMANDS as GROUP_COMMANDS
 from launcher.inputs.trace_command import trace
 from launcher.report.command import report
 from launcher.sweep.command import sweep
@@ -148,14 +149,16 @@ def logs(
 ) -> None:
     """Print the peers' events in order of time."""
     from launcher.runs import logs
-    from protocol.record.events import as_dict
-    from protocol.record.folder import RunFolder
+    from launcher.runs.reading import Run
+    from protocol.record.events import Member, as_dict
+    from protocol.record.roster import with_names
 
-    folder = RunFolder(path)
-    spec = folder.read_spec()
-    members = [logs.member(spec, peer) for peer in peers]
+    run = Run(path)
+    folder, spec, members = run.folder, run.spec, [logs.member(run, peer) for peer in peers]
     within = logs.round_range(rounds) if rounds else None
     for node, event in logs.events(folder, spec, members, [kind.lower() for kind in kinds], within, follow):
+        if isinstance(event, Member) and follow:
+            spec = with_names(spec, {event.member: event.name})
         print(
             json.dumps({"peer": node, **as_dict(event)}) if as_json else logs.describe(spec, node, event),
             flush=follow,
@@ -166,12 +169,12 @@ def logs(
 @run_argument
 def stop(path: Path) -> None:
     """Stop a run at a common round, so that it can be resumed."""
-    from launcher.runs import supervisor
+    from launcher.deploy import membership
     from launcher.runs.reading import Run
 
     run = Run(path)
     was_running = run.running
-    supervisor.stop(run)
+    membership.stop(run)
     state = run.summary()["state"]
     click.echo(f"{path}: {state}" if was_running else f"{path} was not running: {state}")
     if advice := run.how_to_go_on:
@@ -183,5 +186,5 @@ main.add_command(predict)
 main.add_command(report)
 main.add_command(sweep)
 main.add_command(trace)
-for command in DEPLOYMENT_COMMANDS:
+for command in (*DEPLOYMENT_COMMANDS, *GROUP_COMMANDS):
     main.add_command(command)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from launcher.runs.reading import Run
 from protocol.record import events as e
+from protocol.record.roster import latest_news
 from protocol.record.warnings import before_training
 
 PLAIN_EVERY = 5.0  # seconds
@@ -69,7 +70,9 @@ class Snapshot:
         ]
         left = max(paces) * (spec.train.rounds - round) if paces else None
         accuracy = statistics.fmean(accuracies) if accuracies else None
-        return cls(phase, round, spec.train.rounds, len(living), spec.nodes, accuracy, left)
+        present = {node for node, news in latest_news(run.histories).items() if news.state == "present"}
+        alive = len(living) + sum(not run.histories[node].lives for node in present)
+        return cls(phase, round, spec.train.rounds, alive, len(run.learners), accuracy, left)
 
     def __str__(self) -> str:
         parts = [self.phase, f"round {self.round}/{self.rounds}", f"{self.alive}/{self.nodes} peers alive"]

@@ -21,6 +21,12 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.4g}"
 
 
+def _whereabouts(member: dict[str, Any] | None) -> str:
+    if not member or member["state"] in ("admitted", "left", "removed"):
+        return "-"
+    return member["address"] or "dials out"
+
+
 def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
     console = Console(highlight=False, markup=False, soft_wrap=True)
     peers = summary["peers"]
@@ -30,12 +36,19 @@ def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
     main = next(iter(summary["metrics"]), "accuracy")
     for heading in ("round", "samples", *(("test %", "departed %") if main == "accuracy" else (main,))):
         table.add_column(heading, justify="right")
+    members = {member["id"]: member for member in summary.get("members", ())}
+    if members:
+        table.add_column("address", overflow="fold")
     for peer in peers:
-        counts = (str(peer["round"]), "-" if peer["samples"] is None else str(peer["samples"]))
+        counts = (
+            str(peer["round"]) if peer["round"] or peer["samples"] is not None else "-",
+            "-" if peer["samples"] is None else str(peer["samples"]),
+        )
         scores = [percent(peer["accuracy"]), percent(peer["departed_accuracy"])]
         if main != "accuracy":
             scores = [number(peer["metrics"].get(main))]
-        table.add_row(Text(peer["name"]), peer["state"], *counts, *scores)
+        where = [Text(_whereabouts(members.get(peer["id"])))] * bool(members)
+        table.add_row(Text(peer["name"]), peer["state"], *counts, *scores, *where)
     if peers:
         console.print(table)
     states = Counter(peer["state"] for peer in summary["peers"])

@@ -14,6 +14,7 @@ from protocol.errors import InputError
 from protocol.record import events as e
 from protocol.record.bundle import Bundle
 from protocol.record.folder import PeerFolder
+from protocol.record.roster import latest_news
 
 
 class _Log(NamedTuple):
@@ -48,6 +49,9 @@ def collect(bundle: Bundle, sources: Sequence[Path]) -> Run:
         for path in handed_over(log.folder):
             if path.is_file() and not path.is_symlink() and not path.parent.samefile(target):
                 shutil.copyfile(path, target / path.name)
+    for node, news in latest_news(Run(bundle.path).histories).items():
+        if news.forgotten:
+            bundle.peer(node).synthetic.unlink(missing_ok=True)
     command = children.command("conclude", bundle.home.resolve())
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == 2 or not bundle.summary.exists():
@@ -61,13 +65,14 @@ def _logs_in(source: Path, run: Run, needed: bool = True) -> list[_Log]:
     paths = [path for pattern in patterns for path in sorted(source.glob(pattern)) if not path.is_symlink()]
     if needed and not paths:
         raise InputError(f"{source} holds no peer's events.jsonl")
-    by_name = {run.spec.name(node): node for node in range(run.spec.members)}
+    by_name = {run.spec.name(node): node for node in range(run.spec.members)}  # format 2 logged no id
     found = []
     for path in paths:
         folder = PeerFolder(path.parent)
         own = [event for event in folder.read_events() if not isinstance(event, e.Departed)]
         start = next((event for event in reversed(own) if isinstance(event, e.Start)), None)
-        if not start or start.run.partition(".")[0] != run.spec.id or start.name not in by_name:
+        node = None if not start else by_name.get(start.name) if start.member is None else start.member
+        if not start or start.run.partition(".")[0] != run.spec.id or node is None:
             raise InputError(f"{path} is not a log of the run in {run.folder.path}")
-        found.append(_Log(by_name[start.name], folder, start.run, start.version, own[-1].time))
+        found.append(_Log(node, folder, start.run, start.version, own[-1].time))
     return found

@@ -1,6 +1,5 @@
 """The deployment commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,20 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from launcher.cli.options import announced, run_options
-from launcher.cli.privacy import agree_to_budget, disclose, most_epsilon_option
+from launcher.cli.privacy import disclose
+from launcher.deploy.options import PATH, bundle_argument, dry_run_option, out_option, quorum_option, typed
 
 if TYPE_CHECKING:
     from launcher.plan.planning import Plan
 
-PATH = click.Path(path_type=Path)
 POSITIVE = click.IntRange(1, 100_000)
-out_option = click.option("--out", type=PATH, required=True, metavar="DIR", help="A new folder.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Print the planned run, and write nothing.")
-bundle_argument = click.argument("home", metavar="BUNDLE", type=PATH)
-
-
-def _typed(path: Path) -> str:
-    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 
 def _plan(choices: dict[str, Any]) -> "Plan":
@@ -48,8 +40,8 @@ def compose(
     bundle = write(plan, out, image, gpus, user)
     if not image:
         click.echo(f"build once, in Remnant's checkout: {build_command(plan.spec)}")
-    click.echo(f"start: docker compose -f {_typed(out / 'compose.yaml')} up")
-    click.echo(f"watch: launcher status {_typed(bundle.path)}")
+    click.echo(f"start: docker compose -f {typed(out / 'compose.yaml')} up")
+    click.echo(f"watch: launcher status {typed(bundle.path)}")
 
 
 @click.command()
@@ -67,8 +59,8 @@ def slurm(
     from launcher.deploy.stage import on_gpus
 
     script = write(announced(on_gpus(_plan(choices), gpus), dry_run), out, machines, cpus, gpus)
-    click.echo(f"start: sbatch {_typed(script)}")
-    click.echo(f"watch: launcher status {_typed(out / 'run')}")
+    click.echo(f"start: sbatch {typed(script)}")
+    click.echo(f"watch: launcher status {typed(out / 'run')}")
 
 
 @click.command()
@@ -77,16 +69,20 @@ def slurm(
 @dry_run_option
 @click.option("--hosts", "file", type=PATH, required=True, metavar="FILE", help="A list, table or ip.json.")
 @click.option("--private", is_flag=True, help="Members make their own keys, and bring their own data.")
-def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -> None:
+@quorum_option(None)
+def hosts(out: Path, dry_run: bool, file: Path, private: bool, quorum: int | None, **choices: Any) -> None:
     """Write a bundle for each machine of a hosts file."""
     from launcher.deploy.hosts import plan_for, write
     from launcher.deploy.hosts_file import read_hosts
     from launcher.plan import request
 
     machines = read_hosts(file)
-    plan = announced(plan_for(request.gather(**choices), machines, private), dry_run)
+    plan = announced(plan_for(request.gather(**choices), machines, private, quorum), dry_run)
     for home, seats in write(plan, machines, out, private).items():
-        peers = ", ".join(f"{plan.spec.name(node)} at {address}" for node, address in seats.items())
+        places = {
+            node: "dials out" if node in plan.spec.dial_out else f"at {at}" for node, at in seats.items()
+        }
+        peers = ", ".join(f"{plan.spec.name(node)} {place}" for node, place in places.items())
         click.echo(f"{home}: {peers}")
     click.echo("copy each bundle to its machine, and there, in any order:")
     if private:
@@ -94,7 +90,7 @@ def hosts(out: Path, dry_run: bool, file: Path, private: bool, **choices: Any) -
     own = [" --data FOLDER" if plan.spec.task == "images" else " --data SOURCE"]
     own += [f" --{role} FILE.py" for role in plan.spec.plugins]
     click.echo("  launcher join BUNDLE" + "".join(own) * private)
-    click.echo(f"bring each BUNDLE/outbox back, then: launcher collect {_typed(out)} FOLDER...")
+    click.echo(f"bring each BUNDLE/outbox back, then: launcher collect {typed(out)} FOLDER...")
 
 
 @click.command()
@@ -133,31 +129,6 @@ def keys(home: Path) -> None:
 
 
 @click.command()
-@bundle_argument
-@click.option("--data", metavar="SOURCE", multiple=True, help="Your own data; once for each of your peers.")
-@click.option("--test", metavar="SOURCE", help="Your copy of the common test set.")
-@click.option("--model", metavar="FILE.py", help="The model's code, where the run has its own.")
-@click.option("--method", metavar="FILE.py", help="The method's code, likewise.")
-@click.option("--task", metavar="FILE.py", help="The task's code, likewise.")
-@click.option("--device", metavar="auto|cpu|cuda[:LIST]", help="Where this machine's peers compute.")
-@most_epsilon_option
-def join(home: Path, most_epsilon: str | None, **own: Any) -> None:
-    """Run a bundle's peers on this machine, from where they were."""
-    from launcher.deploy import joining, outbox
-    from launcher.deploy.hosts import Manifest
-    from protocol.record.bundle import Bundle
-
-    bundle = Bundle.at(home)
-    local, peers = joining.local_settings(bundle, **own), Manifest.of(bundle).peers
-    agree_to_budget(bundle.read_spec(), most_epsilon, is_new=not bundle.peer(peers[0]).events.exists())
-    status = joining.join(bundle, local, click.echo)
-    click.echo(f"for whoever collects: {outbox.fill(bundle, peers)}")
-    ending = {0: "done", 130: "stopped; the same command goes on"}.get(status, "failed")
-    click.echo(f"{ending}; this machine's logs are in {bundle.path}")
-    sys.exit(status)
-
-
-@click.command()
 @click.argument("home", metavar="DIR", type=PATH)
 @click.argument("sources", metavar="[FOLDER]...", type=PATH, nargs=-1)
 def collect(home: Path, sources: tuple[Path, ...]) -> None:
@@ -178,4 +149,4 @@ def collect(home: Path, sources: tuple[Path, ...]) -> None:
     sys.exit(EXIT_STATUS[summary["state"]])
 
 
-COMMANDS: list[click.Command] = [compose, slurm, hosts, summarize, keys, join, disclose, collect]
+COMMANDS: list[click.Command] = [compose, slurm, hosts, summarize, keys, disclose, collect]

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, Self
@@ -14,12 +15,13 @@ from launcher.deploy.seating import Seats, peer_names, seated
 from launcher.deploy.stage import placed, staged
 from launcher.inputs.files import blame, parse_json, read_text
 from launcher.plan import request
-from launcher.plan.planning import Plan, plan
+from launcher.plan.planning import UNLINKED, Plan, plan
 from protocol.config.presets import Tree, overlay
 from protocol.config.spec import RunSpec
 from protocol.config.strict import Strict
+from protocol.config.topology import Graph, with_reachable_ends
 from protocol.errors import InputError
-from protocol.record.bundle import Bundle
+from protocol.record.bundle import OWN_DATA, Bundle
 
 
 class Manifest(Strict):
@@ -39,8 +41,11 @@ class Manifest(Strict):
         with blame(path):
             return cls.checked(parse_json(read_text(path)))
 
+    def write(self, bundle: Bundle) -> None:
+        (bundle.home / "machine.json").write_text(self.model_dump_json() + "\n")
 
-def plan_for(asked: Tree, machines: Sequence[Machine], private: bool) -> Plan:
+
+def plan_for(asked: Tree, machines: Sequence[Machine], private: bool, quorum: int | None = None) -> Plan:
     """The run, with its members' names and addresses."""
     counted = sum(machine.peers or 0 for machine in machines)
     if counted and asked.get("nodes", counted) != counted:
@@ -52,13 +57,32 @@ def plan_for(asked: Tree, machines: Sequence[Machine], private: bool) -> Plan:
             raise InputError(
                 f"--private: each member names its own data when it joins; drop data.{min(given)}"
             )
-        asked = overlay(asked, {"data": {"folders": ["private"] * min(max(asked["nodes"], 0), 100_000)}})
+        asked = overlay(asked, {"data": {"folders": [OWN_DATA] * min(max(asked["nodes"], 0), 100_000)}})
     planned = plan(asked, apart=True, names_for=partial(peer_names, machines))
     if private:
         _check_private(planned.spec, has_example=bool(request.value_at(asked, "data.source")))
-    return placed(
-        planned, [address for _, seat in seated(planned.spec, machines) for address in seat.values()]
-    )
+    seats = seated(planned.spec, machines)
+    dial_out = [node for machine, seat in seats if machine.dials_out for node in seat]
+    opened = _opened(planned, dial_out, quorum)
+    return placed(opened, [address for _, seat in seats for address in seat.values()])
+
+
+def _opened(planned: Plan, dial_out: list[int], quorum: int | None) -> Plan:
+    """The run as a group, whose members may invite, leave and remove; unless it has no links."""
+    spec, notes = planned.spec, planned.notes
+    if spec.method in UNLINKED:
+        if dial_out or quorum:
+            raise InputError(f"{spec.method_label} links nobody, so it takes no quorum and no `dial-out`")
+        return planned
+    if spec.hub in dial_out:
+        raise InputError("the aggregator runs on the last machine, so that one cannot be `dial-out`")
+    if len(dial_out) == spec.members:
+        raise InputError("every machine only dials out; add one that can be reached, which needs no data")
+    edges = with_reachable_ends(Graph(spec.members, spec.edges), dial_out).edges if dial_out else spec.edges
+    if moved := set(spec.edges) - set(edges):
+        notes += (f"{len(moved)} links joined members that only dial out, and were laid anew",)
+    changes = {"open": True, "dial_out": tuple(dial_out), "quorum": quorum or 0, "edges": edges}
+    return replace(planned, spec=RunSpec.checked(spec.model_dump() | changes), notes=notes)
 
 
 def _check_private(spec: RunSpec, has_example: bool) -> None:
@@ -101,7 +125,7 @@ def _names(machines: Sequence[Machine]) -> list[str]:
 def _fill(bundle: Bundle, whole: Bundle, manifest: Manifest) -> None:
     bundle.path.mkdir(parents=True)
     bundle.keys.mkdir()
-    (bundle.home / "machine.json").write_text(manifest.model_dump_json() + "\n")
+    manifest.write(bundle)
     shards = [whole.shards / str(name) for name in (*manifest.peers, "test")]
     arrays = [path for shard in shards for path in shard.glob("*")]
     files = [whole.spec, whole.initial, *whole.all_code, *whole.inherited.glob("*"), *whole.keys.glob("*")]

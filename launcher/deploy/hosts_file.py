@@ -7,11 +7,12 @@ from typing import Any
 
 from launcher.inputs.files import blame, is_json, parse_json, read_text
 from launcher.inputs.tables import Headings, Row, parse_table, plain, whole
-from protocol.config.spec import ip_of
+from protocol.config.spec import Address, ip_of
 from protocol.errors import InputError
 
 MAX_MACHINES = 10_000
 FIRST_PORT = 1024
+DIALS_OUT = "dial-out"  # in place of the host of a machine that cannot be reached
 HEADINGS: Headings = {
     "host": (
         *("hosts", "hostname", "hostnames", "address", "addresses", "addr", "ip", "ips", "ipaddress"),
@@ -41,6 +42,10 @@ class Machine:
     bind_port: int | None = None
     peers: int | None = None
     name: str | None = None
+
+    @property
+    def dials_out(self) -> bool:
+        return self.host == DIALS_OUT
 
 
 def read_hosts(path: str | Path) -> list[Machine]:
@@ -122,13 +127,28 @@ def _machine(record: Record) -> Machine:
     host, port = _endpoint(record["host"], record.get("port"))
     if host in ("0.0.0.0", "::"):
         raise InputError(f"{host} reaches nobody; give the address at which the others find this machine")
-    bind, bind_port = _endpoint(record.get("bind", "*").replace("*", "0.0.0.0"), record.get("bind_port"))
-    if ip_of(bind) is None:
-        raise InputError(f"bind {bind!r}: give one of the machine's own IP addresses, not a name")
+    bind, bind_port = _bound(record.get("bind", "*"), record.get("bind_port"))
     peers = whole(record["peers"]) if "peers" in record else None
     if "peers" in record and (peers is None or peers < 1):
         raise InputError(f"{record['peers']!r:.80} is not a number of peers; give 1 or more")
     return Machine(host, port, bind if "bind" in record else None, bind_port, peers, record.get("name"))
+
+
+def listening_address(listen: str, bind: str | None) -> Address:
+    """From `--listen` and `--bind`. The host may be 0.0.0.0, for whichever address the others see."""
+    host, port = _endpoint(f"0.0.0.0{listen}" if re.fullmatch(r":\d+", listen) else listen, None)
+    if port is None:
+        raise InputError(f"{listen!r:.80} has no port; give HOST:PORT")
+    interface, bind_port = _bound(bind, None) if bind else (None, None)
+    own = host if (ip := ip_of(host)) and (ip.is_loopback or ip.is_unspecified) else None
+    return Address(host=host, port=port, bind=interface or own, bind_port=bind_port)
+
+
+def _bound(text: str, port_cell: str | None) -> tuple[str, int | None]:
+    bind, port = _endpoint(text.replace("*", "0.0.0.0"), port_cell)
+    if ip_of(bind) is None:
+        raise InputError(f"bind {bind!r}: give one of the machine's own IP addresses, not a name")
+    return bind, port
 
 
 def _endpoint(text: str, port_cell: str | None) -> tuple[str, int | None]:

@@ -92,6 +92,7 @@ def _in_order_of(names: Sequence[str], machines: Sequence[Machine]) -> Sequence[
 
 
 def _check_reach(machines: Sequence[Machine]) -> None:
+    machines = [machine for machine in machines if not machine.dials_out]
     local = [machine for machine in machines if (ip := ip_of(machine.host)) and ip.is_loopback]
     if len(local) < len(machines) and any(machine.bind is None for machine in local):
         raise InputError(

@@ -38,7 +38,7 @@ def leavers(run: Run) -> list[int]:
 
     In a run that broke off, a log that just ends is no departure. Nor is a log that is missing.
     """
-    peers = {node: run.histories[node] for node in range(run.spec.nodes)}
+    peers = {node: run.histories[node] for node in run.learners}
     over = any(history.phase == "finished" for history in peers.values()) and not run.running
     if over:
         return in_state(run, GONE)
@@ -47,12 +47,12 @@ def leavers(run: Run) -> list[int]:
 
 def in_state(run: Run, wanted: Collection[str]) -> list[int]:
     states = states_of(run.spec, run.histories, run.alive)
-    return [node for node in range(run.spec.nodes) if states[node] in wanted]
+    return [node for node in run.learners if states[node] in wanted]
 
 
 def course(run: Run) -> Course:
     gone = leavers(run)
-    counted = set(range(run.spec.nodes)).difference(gone, in_state(run, ["isolated"]))
+    counted = set(run.learners).difference(gone, in_state(run, ["isolated"]))
     staying = [run.histories[node] for node in sorted(counted) or gone]
     by_round = defaultdict(list)
     for history in staying:

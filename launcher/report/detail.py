@@ -20,10 +20,10 @@ GALLERY_ROWS, GALLERY_COLUMNS, GALLERY_SIDE = 12, 24, 48
 
 
 def charts(run: Run) -> Iterator[Chart]:
-    stories = {node: story(run, node) for node in range(run.spec.members)}
+    stories = {node: story(run, node) for node in run.histories}
     yield topology(run, stories)
     yield timeline(run, stories)
-    peers = {node: run.histories[node] for node in range(run.spec.nodes)}
+    peers = {node: run.histories[node] for node in run.learners}
     ready = {node: found for node, history in peers.items() if (found := history.last(e.Ready))}
     classes = next((event.classes for event in ready.values()), None)
     if not classes:
@@ -61,7 +61,7 @@ def _by_peer(run: Run, classes: list[str], rows: dict[int, list], colours: str, 
 def _gallery(run: Run, classes: list[str]) -> Iterator[Chart]:
     """A row for each class, with its images taken from its owners in turn."""
     offers, total = defaultdict(list), 0
-    for node in range(run.spec.nodes):
+    for node in run.learners:
         try:
             with np.load(run.folder.peer(node).synthetic) as file:
                 images, labels = file["images"], file["labels"]

@@ -9,6 +9,7 @@ from launcher.report.trials import find
 from launcher.sweep.facets import differing
 from protocol.record import events as e
 from protocol.record.folder import PeerFolder, RunFolder
+from protocol.record.roster import learners, read_roster
 
 
 def curve_records(paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
@@ -18,10 +19,10 @@ def curve_records(paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
     for found in groups:
         for trial in (trial for trial in found.trials if trial.summary):
             folder = RunFolder(trial.path)
-            spec = folder.read_spec()
+            spec, histories = read_roster(folder, folder.read_spec())
             about = {"run": trial.path.name, "group": found.name, "seed": spec.seed}
             about |= {key: _typed(trial.entry.facets.get(key)) for key in keys}
-            for node in range(spec.nodes):
+            for node in learners(spec, histories):
                 for (round, metric), value in sorted(_values(folder.peer(node)).items()):
                     yield about | {
                         "peer": spec.name(node),

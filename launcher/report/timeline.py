@@ -19,6 +19,8 @@ MAX_COLUMNS, MAX_LABELS, MAX_EDGES = 600, 40, 3000
 TRAINING, PAUSED, AWAY = "#5b9fd0", COLOURS[1], "#f1f3f6"
 _MARKS = {
     "left": (">", ALARM),
+    "removed": ("x", ALARM),
+    "suspended": ("d", INK),
     "crashed": ("X", ALARM),
     "failed": ("s", INK),
     "interrupted": ("D", INK),
@@ -81,8 +83,9 @@ def timeline(run: Run, stories: dict[int, Story]) -> Chart:
     handles: list[Patch | Line2D] = [Patch(color=TRAINING, label="active")]
     if any(told.idle for told in stories.values()):
         handles.append(Patch(color=PAUSED, label="paused"))
-    marks = [(mark, at, node) for node, told in stories.items() for mark, at in told.marks]
-    marks += [("isolated", rounds, node) for node in in_state(run, ["isolated"])]
+    row_of = {node: row for row, node in enumerate(stories)}
+    marks = [(mark, at, row_of[node]) for node, told in stories.items() for mark, at in told.marks]
+    marks += [("isolated", rounds, row_of[node]) for node in in_state(run, ["isolated"])]
     for kind, (marker, colour) in _MARKS.items():
         points = [(at, node) for mark, at, node in marks if mark == kind]
         if points:
@@ -99,20 +102,22 @@ def timeline(run: Run, stories: dict[int, Story]) -> Chart:
 
 def topology(run: Run, stories: dict[int, Story]) -> Chart:
     spec, gone = run.spec, set(leavers(run))
-    graph = nx.empty_graph(spec.members)
+    graph = nx.empty_graph(run.histories)
     graph.add_edges_from(spec.edges)
+    members = len(graph)
     if nx.density(graph) > 0.6 or not nx.is_connected(graph):
         places = nx.circular_layout(graph)
-    elif spec.members <= 100:
+    elif members <= 100:
         places = nx.kamada_kawai_layout(graph)
     else:
         places = nx.spring_layout(graph, seed=0)
-    links = {(min(a, b), max(a, b)) for a, told in stories.items() for b in told.linked}
+    links = {(min(a, b), max(a, b)) for a, told in stories.items() for b in told.linked if b in graph}
     added = [link for link in sorted(links) if not graph.has_edge(*link) and gone.isdisjoint(link)]
     figure = canvas(HALF, 4.4)
     axes = figure.subplots()
     thinned = spec.edges[:: len(spec.edges) // MAX_EDGES + 1]
-    for pairs, colour, dashes, label in ((thinned, FAINT, "-", "link"), (added, COLOURS[2], "--", "repair")):
+    later = "later link" if spec.open else "repair"
+    for pairs, colour, dashes, label in ((thinned, FAINT, "-", "link"), (added, COLOURS[2], "--", later)):
         if pairs:
             segments = [(places[a], places[b]) for a, b in pairs]
             width = 1.2 if len(spec.edges) <= 150 else 0.4
@@ -120,8 +125,8 @@ def topology(run: Run, stories: dict[int, Story]) -> Chart:
                 LineCollection(segments, colors=colour, linestyles=dashes, linewidths=width, label=label)
             )
     unknown = {node for node, history in run.histories.items() if history.phase == "waiting"}
-    few = spec.members <= MAX_LABELS
-    size = (300 if spec.members <= 20 else 190) if few else 6000 / spec.members
+    few = members <= MAX_LABELS
+    size = (300 if members <= 20 else 190) if few else 6000 / members
     apart = set(in_state(run, ["isolated"]))
     kinds = {
         "stayed": set(graph) - gone - unknown - apart,
@@ -140,6 +145,8 @@ def topology(run: Run, stories: dict[int, Story]) -> Chart:
     axes.margins(0.1)
     axes.set_axis_off()
     figure.legend(loc="outside upper center", ncols=5, markerscale=7 / size**0.5, columnspacing=1)
-    caption = f"{len(spec.edges):,} links at the start; {len(gone)} of {spec.nodes} peers gone at the end."
+    caption = (
+        f"{len(spec.edges):,} links at the start; {len(gone)} of {len(run.learners)} peers gone at the end."
+    )
     caption += f" {len(thinned):,} of the links are drawn." * (len(thinned) < len(spec.edges))
     return Chart("topology", "Topology", caption, figure)

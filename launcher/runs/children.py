@@ -64,11 +64,6 @@ class Host:
         self.stops += 1
         self._signal(signal.SIGTERM if self.stops == 1 else signal.SIGKILL)
 
-    def kill(self) -> None:
-        """End it and its peers at once. They tell nobody, so peers on other machines go on."""
-        self.stops += 1
-        self._signal(signal.SIGKILL)
-
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)

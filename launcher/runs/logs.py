@@ -7,23 +7,24 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from launcher.runs.reading import Tail, living
+from launcher.runs.reading import Run, Tail, living
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record.events import KINDS, Event, as_dict
 from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
+from protocol.record.roster import logged_here
 
 _MEMBER_FIELDS = ("neighbour", "sender", "origin", "neighbours", "merged", "leavers")
-_HIDDEN = {"time", "event", "round", "sketch", "trace", "launched", "weights"}
+_HIDDEN = {"time", "event", "round", "sketch", "trace", "launched", "weights", "member"}
 
 
-def member(spec: RunSpec, text: str) -> int:
+def member(run: Run, text: str) -> int:
     """The member that a user's word means: its name, or else its id."""
-    by_name = {spec.name(node).casefold(): node for node in range(spec.members)}
+    by_name = {run.spec.name(node).casefold(): node for node in run.histories}
     found = by_name.get(text.casefold(), int(text) if text.isdecimal() else -1)
-    if not 0 <= found < spec.members:
-        raise InputError(f"--peer {text}: this run has no such peer among its {spec.nodes}")
+    if found not in run.histories:
+        raise InputError(f"--peer {text}: this run has no such peer among its {len(run.learners)}")
     return found
 
 
@@ -45,7 +46,7 @@ def events(
     """Each with its peer's id."""
     if unknown := set(kinds) - set(KINDS):
         raise InputError(f"--event {min(unknown)}: no such event; there are {', '.join(KINDS)}")
-    tails = {node: Tail(folder.peer(node).events) for node in peers or range(spec.members)}
+    tails = {node: Tail(folder.peer(node).events) for node in peers or logged_here(folder, spec)}
     wanted = tuple(KINDS[kind] for kind in kinds) or Event
     while True:
         more = follow and (is_locked(folder.lock) or bool(living(folder, spec)))
@@ -64,7 +65,7 @@ def events(
 def describe(spec: RunSpec, node: int, event: Event, only: Collection[str] = ()) -> str:
     """One line. Values are shown as JSON, so that no text from a neighbour can control the terminal."""
     fields = {
-        key: _named(spec, key, value) if spec.names else value
+        key: _named(spec, key, value) if spec.names or spec.open else value
         for key, value in as_dict(event).items()
         if key not in _HIDDEN and value not in (None, {}) and (key in only or not only)
     }

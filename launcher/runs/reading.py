@@ -13,6 +13,7 @@ from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
 from protocol.record.history import History
 from protocol.record.resume import awaits_scoring, is_over
+from protocol.record.roster import learners, logged_here, whole_roster
 from protocol.record.summary import summarize
 
 
@@ -38,10 +39,10 @@ class Tail:
 
 class Run:
     def __init__(self, path: Path | str) -> None:
-        self.folder = RunFolder(Path(path))
+        self.folder = run_folder(Path(path))
         self.spec = self.folder.read_spec()
-        self._tails = {node: Tail(self.folder.peer(node).events) for node in range(self.spec.members)}
-        self.histories = {node: History() for node in self._tails}
+        self._tails: dict[int, Tail] = {}
+        self.histories: dict[int, History] = {}
         self.alive: set[int] = set()
         self.hosted = False
         self.refresh()
@@ -50,10 +51,19 @@ class Run:
         # Liveness first: a peer that ends in between is then seen as ended, never as crashed.
         self.hosted = is_locked(self.folder.lock)
         self.alive = living(self.folder, self.spec)
+        for node in logged_here(self.folder, self.spec):
+            if node not in self._tails:
+                self._tails[node], self.histories[node] = Tail(self.folder.peer(node).events), History()
         for node, event in self._news():
             self.histories[node].add(event)
             if isinstance(event, Start) and is_locked(self.folder.peer(node).pid):
                 self.alive.add(node)
+        if self.spec.open:
+            self.spec, self.histories = whole_roster(self.spec, self.histories)
+
+    @property
+    def learners(self) -> list[int]:
+        return learners(self.spec, self.histories)
 
     def _news(self) -> Iterator[tuple[int, Event]]:
         for node, tail in self._tails.items():
@@ -96,12 +106,25 @@ class Run:
         if not self.is_bundled and awaits_scoring(self.spec, summary):
             text = "the host ended before it scored the departed members' data; `launcher resume` does that"
             summary["warnings"].append({"kind": "unscored", "text": text})
-        if self.spec.spans_machines and not self.folder.summary.exists():  # they may be well elsewhere
-            for peer in filter(None, [*summary["peers"], summary["aggregator"]]):
-                if not self.histories[peer["id"]].lives:
-                    peer["state"] = "no log"
-            summary["warnings"] = [each for each in summary["warnings"] if each["kind"] != "no-log"]
+        if self.spec.spans_machines and not self.folder.summary.exists():
+            self._allow_for_other_machines(summary)
         return summary
+
+    def _allow_for_other_machines(self, summary: dict[str, Any]) -> None:
+        """A member without a log here may be well elsewhere. In a group, it is as this machine last heard."""
+        heard = {member["id"]: member["state"] for member in summary["members"]}
+        for peer in filter(None, [*summary["peers"], summary["aggregator"]]):
+            if not self.histories[peer["id"]].lives:
+                peer["state"] = heard.get(peer["id"], "no log")
+        summary["warnings"] = [each for each in summary["warnings"] if each["kind"] != "no-log"]
+        here = {peer["state"] for peer in summary["peers"] if self.histories[peer["id"]].lives}
+        if summary["state"] == "failed" and here <= {"left", "removed"} and "present" in heard.values():
+            summary |= {"state": min(here), "error": None}
+
+
+def run_folder(path: Path) -> RunFolder:
+    """A machine's bundle stands for its run folder."""
+    return RunFolder(path / "run" if (path / "machine.json").is_file() else path)
 
 
 def stored_summary(folder: RunFolder) -> dict[str, Any]:
@@ -113,4 +136,4 @@ def stored_summary(folder: RunFolder) -> dict[str, Any]:
 
 
 def living(folder: RunFolder, spec: RunSpec) -> set[int]:
-    return {node for node in range(spec.members) if is_locked(folder.peer(node).pid)}
+    return {node for node in logged_here(folder, spec) if is_locked(folder.peer(node).pid)}

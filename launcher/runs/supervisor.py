@@ -178,7 +178,8 @@ def stop(run: Run) -> None:
     """Ask every peer to stop at a common round, and wait until they have."""
     while run.running:
         for node, history in run.histories.items():
-            if node in run.alive or history.phase in ("waiting", "crashed"):
+            may_start = history.phase in ("waiting", "crashed")
+            if node in run.alive or (may_start and (history.lives or not run.spec.is_invited(node))):
                 run.folder.peer(node).path.mkdir(parents=True, exist_ok=True)
                 run.folder.peer(node).stop.touch()
         time.sleep(0.1)

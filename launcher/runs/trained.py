@@ -13,7 +13,7 @@ from protocol.config.plugin import ROLE_KEYS, plugin_of
 from protocol.config.presets import nested, overlay
 from protocol.config.settings import Settings
 from protocol.errors import InputError
-from protocol.record.bundle import Bundle
+from protocol.record.bundle import OWN_DATA, Bundle
 from protocol.record.exported import is_export, read_description
 from protocol.record.files import write_atomically
 
@@ -30,7 +30,9 @@ def export(path: Path, out: Path, peer: int | str | None, code: Code) -> str:
     """Returns the name of the peer whose model it wrote."""
     run = Run(path)
     node = _chosen_peer(run, peer)
-    children.call("export", path.absolute(), "--peers", node, f"--out={out}", *_run_code(run, code))
+    children.call(
+        "export", run.folder.path.absolute(), "--peers", node, f"--out={out}", *_run_code(run, code)
+    )
     return run.spec.name(node)
 
 
@@ -45,7 +47,7 @@ def predict(
     options: list[object]
     if not is_export(path):
         run = Run(path)
-        options = ["--peers", _chosen_peer(run, peer), *_run_code(run, code)]
+        path, options = run.folder.path, ["--peers", _chosen_peer(run, peer), *_run_code(run, code)]
     elif peer is not None:
         raise InputError(f"{path} is an export, which holds one peer's model; drop --peer")
     else:
@@ -76,7 +78,7 @@ def _chosen_peer(run: Run, peer: int | str | None) -> int:
     finished = [each["id"] for each in run.summary()["peers"] if each["state"] == "finished"]
     if peer is None and not finished:
         raise InputError(f"no peer of {run.folder.path} has finished; resume it, or name one with --peer")
-    node: int = finished[0] if peer is None else logs.member(run.spec, str(peer))
+    node: int = finished[0] if peer is None else logs.member(run, str(peer))
     if not run.folder.peer(node).model.exists():
         raise InputError(f"peer {run.spec.name(node)} has saved no model")
     return node
@@ -86,7 +88,7 @@ def _run_code(run: Run, code: Code) -> list[str]:
     """A bundle's peers ran its own copies of the code; but members with their own data named theirs."""
     bundle, folders = Bundle(run.folder.path.resolve()), run.spec.data.folders
     joined = (bundle.home / "machine.json").exists()
-    private = "private" in folders or (joined and bool(folders))
+    private = OWN_DATA in folders or (joined and bool(folders))
     if not private and bundle.keys.is_dir():
         copies = {role: bundle.code(role) for role in run.spec.plugins if bundle.code(role).is_file()}
         code = {role: file or copies.get(role) for role, file in code.items()}

@@ -9,6 +9,7 @@ In a run folder:
 In a bundle, which `launcher compose`, `slurm` or `hosts` wrote:
   prepare   once, where the run is planned: deal the shards, and write the initial model
   keys      make the key pairs of some members
+  knock     in a group, before `run`: try the other members, and fetch the files and the directory from one
   recover   before a run on a shared disk goes on: check and mend all members' stored files
   run       on each machine or in each container: run its members, from where they were
   conclude  where the logs have come together: score the run, and write summary.json
@@ -54,6 +55,7 @@ def _parse_arguments() -> argparse.Namespace:
             "export",
             "predict",
             *BUNDLE_STEPS,
+            "knock",
             "describe",
             "identify",
             "summarize",
@@ -71,8 +73,14 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--privacy", type=json.loads, default={}, help="summarize: the budget, as JSON")
     parser.add_argument("--apart", action="store_true", help="prepare: the members read their own folders")
     parser.add_argument("--contained", action="store_true", help="run: one of a machine's containers")
-    parser.add_argument("--sole", action="store_true", help="run: no other host uses this folder")
-    parser.add_argument("--wait", action="store_true", help="conclude: first wait for every member's host")
+    parser.add_argument(
+        "--sole", action="store_true", help="run: the folder's only host; a signal stops no other"
+    )
+    parser.add_argument("--listen", help="knock, run: this machine's address as JSON; null if it dials out")
+    parser.add_argument("--look", action="store_true", help="knock: only fetch the files; do not join yet")
+    parser.add_argument(
+        "--wait", action="store_true", help="conclude: wait for all hosts. knock: keep trying"
+    )
     parser.add_argument("--launched", type=float, default=time.time(), help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -105,6 +113,10 @@ def _do(arguments: argparse.Namespace) -> int:
 
             data, privacy = Data.checked(arguments.local), Privacy.checked(arguments.privacy)
             print(json.dumps(write_summary(data, str(run.path), arguments.out, privacy)))
+        case "knock":
+            from peer.host import entering
+
+            print(to_json(entering.step(arguments)).decode())
         case "export":
             from peer.host import trained
 

@@ -5,15 +5,18 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from peer.host.forking import ChildCall, hold
 from protocol.config.plugin import ROLE_KEYS
 from protocol.config.presets import Tree, nested, overlay
-from protocol.config.spec import RunSpec
+from protocol.config.spec import Address, RunSpec
 from protocol.errors import InputError
 from protocol.record.bundle import Bundle, sealed_id
 from protocol.record.code import helpers_of
+from protocol.record.entries import read_directory
 from protocol.record.files import take_lock
+from protocol.record.roster import with_names
 
 
 def prepare(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
@@ -40,7 +43,7 @@ def prepare(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int
 def make_keys(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     from peer.net import keys
 
-    keys.make_keys(bundle, spec.chosen(arguments.peers))
+    keys.make_keys(bundle, spec, spec.chosen(arguments.peers))
     return 0
 
 
@@ -55,8 +58,11 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     from peer.host import gates, watch
     from peer.net import keys
 
-    nodes = spec.chosen(arguments.peers)
-    keys.check(bundle, spec.members, nodes)
+    nodes = arguments.peers if bundle.invitation.exists() else spec.chosen(arguments.peers)
+    keys.check(bundle, spec, nodes)
+    if spec.open:
+        directory = read_directory(bundle, spec, nodes[0])
+        spec = with_names(spec, {node: directory.name(node) for node in directory.members})
     if not bundle.initial.is_file():
         raise InputError(f"{bundle.initial} is missing; copy the whole bundle")
     for node in nodes:
@@ -67,6 +73,8 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     nodes = [node for node in nodes if not bundle.closed(node).exists()]
     if not nodes:
         return 0
+    if arguments.sole:  # `collect` may have left one, which is now out of date
+        bundle.summary.unlink(missing_ok=True)
 
     from peer.host import hosting  # only now, so that the members are claimed while torch loads
 
@@ -80,7 +88,10 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     sealed = spec.model_copy(
         update={"id": sealed_id(spec, contexts[nodes[0]].sizes, map(Path.read_bytes, agreed))}
     )
-    contexts = {node: replace(context, spec=sealed) for node, context in contexts.items()}
+    here: dict[str, Any] = {"spec": sealed, "signals_stop_all": not arguments.sole}
+    if arguments.listen:
+        here["address"] = (address := json.loads(arguments.listen)) and Address.checked(address)
+    contexts = {node: replace(context, **here) for node, context in contexts.items()}
     if arguments.contained:
         watch.exit_once_closed(bundle, nodes)
     return hosting.serve(contexts, starts, arguments.launched)

@@ -8,7 +8,7 @@ import numpy as np
 
 from peer.data.merging import strata
 from peer.data.partitions import by_group, partition
-from peer.data.records import Dataset
+from peer.data.records import Dataset, Samples
 from peer.host import inheritance
 from peer.host.shards import Shard, write_shard, write_test
 from peer.plugins import blamed_on
@@ -19,6 +19,7 @@ from protocol.config.names import follows_groups
 from protocol.config.sizes import Schema
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
+from protocol.record.bundle import NO_DATA
 from protocol.record.folder import RunFolder
 from protocol.record.migration import PREPROCESSING_1
 
@@ -81,18 +82,31 @@ def _owners(spec: RunSpec, run: RunFolder, data: Dataset, kept: np.ndarray) -> n
 
 def _deal_private(spec: RunSpec, run: RunFolder, nodes: Sequence[int], out: Path) -> None:
     settings, task = spec.data, _reader(spec, run)
-    owners = [node for node in nodes if node != spec.hub]
-    sources = [settings.folders[node] for node in owners] or list(filter(None, [settings.test]))
-    if not sources:
+    own = {node: settings.folders[min(node, len(settings.folders) - 1)] for node in nodes if node != spec.hub}
+    owners = [node for node, source in own.items() if source != NO_DATA]
+    sources = [own[node] for node in owners] or list(filter(None, [settings.test] * (not own)))
+    whole = list(nodes) == list(range(spec.members)) and not (spec.open and len(nodes) == 1)
+    if own and not owners and (schema := stored_schema(run)):
+        loaded = [_nothing(schema)]
+    elif not sources:
         raise InputError("with private folders, the aggregator needs a peer on its machine, or data.test")
-    with blamed_on(spec.task):
-        if len(nodes) < spec.members and stored_schema(run) is None:
-            task.blank()  # which refuses a form that is left to what each machine finds
-        loaded = inheritance.carried_on(spec, run, task.load_each(sources, len(nodes) == spec.members))
+    else:
+        with blamed_on(spec.task):
+            if not whole and stored_schema(run) is None:
+                task.blank()  # which refuses a form that is left to what each machine finds
+            loaded = inheritance.carried_on(spec, run, task.load_each(sources, whole))
     for node in nodes:
         data, _ = for_tuning(loaded[owners.index(node) if node in owners else 0], settings.validation)
         write_shard(out / str(node), data, data.train.head(None if node in owners else 0))
         write_test(out / str(node) / "test", data.test.head(None if node in owners or settings.test else 0))
+
+
+def _nothing(schema: Schema) -> Dataset:
+    """The data of a member that only relays."""
+    none = Samples(
+        np.zeros((0, *schema.shape), schema.dtype), np.zeros((0, *schema.label.shape), schema.label.dtype)
+    )
+    return Dataset(none, none, schema.classes, schema.preprocessing)
 
 
 def for_tuning(data: Dataset, validation: float) -> tuple[Dataset, np.ndarray]:

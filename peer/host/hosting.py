@@ -45,7 +45,8 @@ def prepare(
     placements = devices.place(sorted({*nodes, *sharers}), slices, devices.cores())
     if training:
         devices.check_modes(placements)
-    return {node: Context(spec, sizes, run, node, shards[node], placements[node]) for node in nodes}
+    listening = {node: address for node, address in enumerate(spec.addresses) if node not in spec.dial_out}
+    return {n: Context(spec, sizes, run, n, shards[n], placements[n], listening.get(n)) for n in nodes}
 
 
 def _open_shards(spec: RunSpec, run: RunFolder, nodes: list[int], given: Path | None) -> dict[int, Shard]:
@@ -92,4 +93,4 @@ def serve(contexts: dict[int, Context], starts: Mapping[int, LifeStart], launche
     gc.freeze()  # so that the children's collectors leave the shared pages alone
     PeerSupervisor(contexts, launched).run(starts)
     states = {Store(each.run.peer(node)).history().state(alive=False) for node, each in contexts.items()}
-    return 1 if "failed" in states else 130 if "interrupted" in states else 0
+    return 1 if "failed" in states else 130 if states & {"interrupted", "suspended"} else 0

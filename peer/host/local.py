@@ -23,8 +23,8 @@ def start(run: RunFolder, arguments: argparse.Namespace) -> int:
 
     contexts = hosting.prepare(spec, run, nodes, training=not arguments.score_only)
     if whole:
-        keys.make_keys(run, nodes)
-    keys.check(run, spec.members, nodes)
+        keys.make_keys(run, spec, nodes)
+    keys.check(run, spec, nodes)
     starts = hosting.recover(contexts)
     if arguments.spec:
         arguments.spec.replace(run.spec)

@@ -11,7 +11,7 @@ import numpy as np
 
 from peer.host.shards import Shard
 from peer.runtime.formats import DamagedFileError, copy_set, read_set, read_tensors, reading, set_files
-from peer.runtime.store import TRAINING_SAMPLES, Store
+from peer.runtime.store import INHERITED_SETS, TRAINING_SAMPLES, Store
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.record import events as e
@@ -46,10 +46,18 @@ def recover(
     histories = {node: store.history() for node, store in stores.items()}
     # A peer that has neither trained on its data nor shared a set of it may still be given other data.
     bound = [n for n in shards if histories[n].last(e.RoundClosed) or set_files(run.peer(n).sets)]
+    renewed = set()
     for node in bound:
         changed = stores[node].changed_inputs(shards[node], run)
         if set(whole[node].values()) - {shards[node].digest}:  # format 1 kept the digest only there
             changed.add(TRAINING_SAMPLES)
+        if spec.open and spec.data.folders:  # a group's member may go on with other data of its own
+            latest = whole[node][max(whole[node])] if whole[node] else shards[node].digest
+            if latest != shards[node].digest or TRAINING_SAMPLES in stores[node].changed_inputs(
+                shards[node], run
+            ):
+                renewed.add(node)
+            changed &= {INHERITED_SETS}
         if changed:
             raise InputError(
                 f"the data has changed since the run began: peer {spec.name(node)} has other "
@@ -57,7 +65,10 @@ def recover(
             )
     starts = first_starts(spec, histories, {node: sorted(whole[node]) for node in nodes}, every)
     warnings = [*_drop_checkpoints(spec, stores, whole, starts), *_mend_sets(spec, stores, starts)]
-    return {node: replace(start, warnings=tuple(warnings)) for node, start in starts.items()}
+    return {
+        node: replace(start, warnings=tuple(warnings), new_data=node in renewed)
+        for node, start in starts.items()
+    }
 
 
 def _is_whole(read: Callable[[Path], object], path: Path) -> bool:

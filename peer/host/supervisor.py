@@ -10,6 +10,7 @@ from functools import partial
 
 from peer.host.forking import fork
 from peer.runtime.context import Context
+from peer.runtime.inputs import STOP_SIGNALS
 from peer.runtime.loop import Loop
 from peer.runtime.store import Store
 from protocol.record import events as e
@@ -25,7 +26,9 @@ class PeerSupervisor:
         self._spec = next(iter(contexts.values())).spec
         self._stores = {node: Store(context.run.peer(node)) for node, context in contexts.items()}
         self._launched = launched
-        self._rounds = memoryview(mmap.mmap(-1, 8 * self._spec.members)).cast("q")  # shared with the peers
+        self._signals_stop_all = next(iter(contexts.values())).signals_stop_all
+        self._slots = {node: slot for slot, node in enumerate(contexts)}
+        self._rounds = memoryview(mmap.mmap(-1, 8 * len(contexts))).cast("q")  # shared with the peers
         self._running: dict[int, int] = {}  # process id: node
         self._late: dict[int, LifeStart] = {}
         self._restarts: dict[int, float] = {}  # node: when
@@ -36,7 +39,7 @@ class PeerSupervisor:
 
     def run(self, starts: Mapping[int, LifeStart]) -> None:
         """Return once every peer has ended."""
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self._ask_to_stop())
         for node, start in starts.items():
             if start.checkpoint is None and self._spec.first_round(node) and not start.rejoining:
@@ -54,6 +57,11 @@ class PeerSupervisor:
 
     def _ask_to_stop(self) -> None:
         self._stopping = True
+        if not self._signals_stop_all:
+            for pid in self._running:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+            return
         for node in [*self._running.values(), *self._late, *self._restarts]:
             self._leave_stop_note(node)
 
@@ -63,16 +71,18 @@ class PeerSupervisor:
             self._stores[node].folder.stop.touch()
 
     def _fork(self, node: int, start: LifeStart, launched: float) -> None:
-        self._rounds[node] = start.checkpoint or 0
+        self._rounds[self._slots[node]] = start.checkpoint or 0
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the peer has handlers of its own
         self._running[fork(partial(self._live, node, start, launched))] = node
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         if self._stopping:
-            self._leave_stop_note(node)
+            self._ask_to_stop()
 
     def _live(self, node: int, start: LifeStart, launched: float) -> int:
         context = self._contexts[node]
         self._contexts.clear()  # which unmaps the other peers' shards from this process
         try:
-            return Loop(context, start, launched, partial(self._rounds.__setitem__, node)).run()
+            return Loop(context, start, launched, partial(self._rounds.__setitem__, self._slots[node])).run()
         except OSError as error:
             words = f"peer {self._spec.name(node)}: {error}".encode()
             self._last_words[:] = words[:LAST_WORDS].ljust(LAST_WORDS, b"\0")
@@ -80,10 +90,11 @@ class PeerSupervisor:
 
     def _start_due(self) -> None:
         # A stopping run may yet reach a late member's round, and its neighbours then wait for it.
-        for node in [*self._restarts, *(() if self._running else self._late)]:
+        keeps_late = self._running and (self._signals_stop_all or not self._stopping)
+        for node in [*self._restarts, *(() if keeps_late else self._late)]:
             if self._stopping or self._stores[node].folder.stop.exists():
                 self._call_off(node)
-        reached = max((self._rounds[node] for node in self._running.values()), default=None)
+        reached = max((self._rounds[self._slots[node]] for node in self._running.values()), default=None)
         if reached is None and self._late and not self._restarts:
             reached = min(map(self._spec.first_round, self._late))
         for node in [node for node in self._late if self._spec.first_round(node) <= (reached or 0)]:

@@ -15,6 +15,7 @@ MAX_QUEUED_OUT = 2048  # nearly all of them heartbeats: the protocol keeps at mo
 class Contact(NamedTuple):
     key: bytes  # public, as Z85 text
     address: Address | None  # None: it only dials out
+    is_member: bool = True  # or else it has left, or was shut out
 
 
 def most_held(max_frame: int) -> int:
@@ -24,6 +25,13 @@ def most_held(max_frame: int) -> int:
 
 def endpoint(host: str, port: int) -> str:
     return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+
+
+def listening_on(address: Address) -> tuple[str, int]:
+    """The interface and the port."""
+    everywhere = "::" if ":" in address.host else "0.0.0.0"
+    host = address.bind or (address.host if address.is_loopback else everywhere)
+    return host, address.bind_port or address.port
 
 
 def bounded(context: zmq.Context, kind: int, max_frame: int) -> zmq.Socket:

@@ -61,10 +61,11 @@ class _Connection:
 
 
 class Guard:
-    def __init__(self, members: int, most_held: int) -> None:
-        """`most_held` is the most bytes that an honest member's connection has waiting."""
+    def __init__(self, members: int, most_held: int, knock: int = 0) -> None:
+        """`most_held` is the most bytes that wait on an honest member's connection; `knock`, a visitor's."""
+        self._most_unproved = HANDSHAKE_BYTES + knock
         self._most_held = most_held
-        self._most_silent = 64 + 2 * members  # all members may dial at once, each twice
+        self.members = members
         self._connections: dict[Key, _Connection] = {}  # the longest unheard comes first
         self._admitted: set[int] = set()
         self._complaints: list[e.Event] = []
@@ -93,7 +94,8 @@ class Guard:
 
     def limit_strangers(self) -> None:
         """The oldest go, so that a flood does not lock a member out."""
-        self._limit(None, self._most_silent, "too many connections that have sent no message")
+        most = 64 + 2 * self.members  # all members may dial at once, each twice
+        self._limit(None, most, "too many connections that have sent no message")
 
     def _limit(self, member: int | None, most: int, reason: str) -> None:
         alike = [each for key, each in self._connections.items() if each.member == member and not key.dialled]
@@ -109,7 +111,7 @@ class Guard:
         for connection in list(self._connections.values())[::-1]:
             held = connection.held()
             if connection.member is None:
-                if held > HANDSHAKE_BYTES:
+                if held > self._most_unproved:
                     self._shut(connection, "it sent more than a handshake")
             elif held > self._most_held:
                 self._shut(connection, "a message without end")

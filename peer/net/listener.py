@@ -12,7 +12,7 @@ import zmq
 from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
-from peer.net.connections import MAX_QUEUED_IN, bounded, endpoint, read_frames
+from peer.net.connections import MAX_QUEUED_IN, bounded, endpoint, listening_on, read_frames
 from peer.net.guard import Guard, Key
 from protocol.config.spec import Address
 from protocol.record import events as e
@@ -67,16 +67,14 @@ class Listener:
         """`admits` says whether a public key may complete the handshake."""
         self._admits = admits
         self._guard = guard
-        self._port = address.bind_port or address.port
+        host, self._port = listening_on(address)
         self._open = 0  # connections
         # Without a gatekeeper in place before the first bind, CURVE would admit every key.
         self._gate = context.socket(zmq.REP)
         self._gate.bind("inproc://zeromq.zap.01")
-        ipv6 = ":" in (address.bind or address.host)
-        host = address.bind or (address.host if address.is_loopback else "::" if ipv6 else "0.0.0.0")
         self._router = router = bounded(context, zmq.ROUTER, max_frame)
         router.router_mandatory = True
-        router.ipv6 = ipv6
+        router.ipv6 = ":" in host
         router.curve_server = True
         router.curve_secretkey = secret
         router.zap_domain = b"remnant"

@@ -13,7 +13,7 @@ from peer.runtime.initial import local_buffers, restore
 from peer.tasks.registry import build_model, make_task
 from peer.tasks.task import Task
 from protocol.config.sizes import Sizes
-from protocol.config.spec import RunSpec
+from protocol.config.spec import Address, RunSpec
 from protocol.record.folder import RunFolder
 
 
@@ -25,6 +25,8 @@ class Context:
     me: int
     shard: Shard
     placement: Placement
+    address: Address | None = None  # where it listens; None if it only dials out
+    signals_stop_all: bool = True  # or else they take out only this peer
 
     def load_model(self) -> tuple[Task, FlatModel]:
         """Take this process's slice, and build the run's initial model on it. Call it after the fork."""

@@ -2,28 +2,29 @@
 
 import contextlib
 import os
-import queue
 import signal
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from peer.net.connections import Contact
-from peer.net.keys import public_keys, secret_key
+from peer.net.door import Door
 from peer.net.transport import Transport
 from peer.runtime.context import Context
+from peer.runtime.inputs import Inputs
+from peer.runtime.members import Members
 from peer.runtime.store import Store
 from peer.runtime.worker import Worker
 from protocol.config.spec import FORMAT
 from protocol.node import actions as a
 from protocol.node.machine import Node
 from protocol.record import events as e
+from protocol.record.entries import append_entries
 from protocol.record.files import take_lock
+from protocol.record.requests import Request
 from protocol.record.resume import LifeStart, kept_checkpoints
 from protocol.wire.encoding import Encoding
 
-TICK = 0.2  # seconds
 MAX_COMPLAINTS = 100  # log lines a minute about one sender, so that nobody can fill the disk with them
 
 
@@ -40,8 +41,8 @@ class Loop:
         self._store = Store(context.run.peer(context.me), kept)
         self._complaints: Counter[int | None] = Counter()
         self._complaints_since = time.monotonic()
-        self._reports: queue.SimpleQueue[a.Input] = queue.SimpleQueue()
-        self._wake, self._waker = os.pipe()
+        self._inputs = Inputs(context.spec, self._store.folder)
+        self._members_changed = True
         self._round = 0
 
     def run(self) -> int:
@@ -50,8 +51,7 @@ class Loop:
         pid = take_lock(self._store.folder.pid)
         os.ftruncate(pid, 0)
         os.write(pid, b"%d\n" % os.getpid())
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: self._report(a.StopAsked()))
+        self._inputs.on_signals(a.StopAsked() if self._context.signals_stop_all else a.SuspendAsked())
         self._store.open()
         try:
             ending = self._live()
@@ -62,10 +62,6 @@ class Loop:
             self._store.log(e.End(state="failed", round=self._round, reason=reason))
             return 1
         return int(ending.state == "failed")
-
-    def _report(self, event: a.Input) -> None:
-        self._reports.put(event)
-        os.write(self._waker, b".")
 
     def _live(self) -> a.Exit:
         context, start, store = self._context, self._start, self._store
@@ -83,12 +79,14 @@ class Loop:
                 launched=self._launched,
                 device=str(context.placement),
                 threads=context.placement.threads,
-                address=str(spec.addresses[me]),
+                address=str(context.address or "dials out"),
+                member=me,
             )
         )
         for text in start.warnings:
             store.log(e.Warned(topic="damaged", text=text))
         saved, sets = store.go_back_to(start.checkpoint), store.sets()
+        self._members = Members(context)
         node = Node(
             spec,
             context.sizes,
@@ -97,41 +95,40 @@ class Loop:
             sets=sets,
             rejoining=start.rejoining,
             crashed_at=max(store.history().crashes, default=-1),
+            credentials=self._members.credentials,
         )
-        own = next((held for held, _ in sets if held.origin == me), None)
-        self._worker = Worker(context, store, saved, own, self._report)
+        own = next((held for held, _ in sets if held.origin == me and not start.new_data), None)
+        self._worker = Worker(context, store, saved, own, self._inputs.report)
         del saved
         self._worker.start()
         if start.rejoining:  # stay unseen until ready, so that nobody waits for this peer
-            self._reports.put(self._reports.get())
-        members = public_keys(context.run, spec.members)
-        secret = secret_key(context.run, me, members[me])
-        encoding = Encoding(spec, context.sizes)
-        self._transport = Transport(spec, me, secret, spec.addresses[me], encoding, self._wake)
-        self._transport.know({node: Contact(key, spec.addresses[node]) for node, key in members.items()})
-        for event in self._inputs():
+            self._inputs.wait_for_report()
+        desk, encoding = self._members.desk(), Encoding(spec, context.sizes)
+        self._door = Door(desk) if desk else None
+        self._transport = Transport(
+            spec, me, self._members.secret, context.address, encoding, self._inputs.wake, self._door
+        )
+        for event in self._events():
             for action in [event] if isinstance(event, e.Event) else node.handle(event, time.monotonic()):
                 if isinstance(action, a.Exit):
                     return self._end(action)
                 self._carry_out(action)
+            if self._members_changed:  # only now, so that a member who is shut out is still told so
+                self._members_changed = False
+                self._transport.know(self._members.contacts())
             if node.round != self._round:
                 self._round = node.round
                 self._progress(node.round)
         raise AssertionError("the inputs never end")
 
-    def _inputs(self) -> Iterator[a.Input | e.Event]:
-        tick = min(TICK, self._context.spec.network.silence / 8)
-        next_tick, stop = 0.0, os.fspath(self._store.folder.stop)
+    def _events(self) -> Iterator[a.Input | e.Event]:
         while True:
-            if time.monotonic() >= next_tick:
-                next_tick = time.monotonic() + tick
-                yield a.Tick()
-            if stop and os.access(stop, os.F_OK):
-                stop = ""
-                yield a.StopAsked()
-            while not self._reports.empty():
-                yield self._reports.get()
-            yield from self._transport.poll(next_tick - time.monotonic())
+            for event in self._inputs.due():
+                yield event
+                if isinstance(event, a.Tick) and self._members.lacks_keys:
+                    yield from self._members.find_keys()
+                    self._members_changed = True
+            yield from self._transport.poll(self._inputs.seconds_to_next)
 
     def _carry_out(self, action: a.Action) -> None:
         match action:
@@ -152,11 +149,18 @@ class Loop:
                 self._store.keep_set(action.set, action.hops, self._context.sizes, action.pending)
             case a.DeleteSet():
                 self._store.delete_set(action.origin)
+                self._context.run.peer(action.origin).synthetic.unlink(missing_ok=True)
+            case a.StoreEntries():
+                append_entries(self._store.folder, action.entries)
+                self._members_changed = True
+            case a.Answer():
+                assert self._door is not None
+                self._door.answer(action)
             case a.Crash():
                 self._store.log(e.Crash(round=action.round))
                 os.kill(os.getpid(), signal.SIGKILL)
-            case a.Exit() | a.StoreEntries() | a.Answer():
-                pass  # `_live` ends on the first, and only an open run has the others
+            case a.Exit():
+                pass  # `_live` ends on it
             case _:
                 self._worker.jobs.put(action)
 
@@ -184,4 +188,6 @@ class Loop:
             )
         )
         self._store.folder.stop.unlink(missing_ok=True)
+        if ending.state in ("left", "removed"):
+            Request("leave").withdraw(self._store.folder)
         return ending

@@ -28,6 +28,7 @@ from protocol.wire.messages import SyntheticSet
 from protocol.wire.payload import set_arrays
 
 TRAINING_SAMPLES = "training samples"
+INHERITED_SETS = "inherited sets"
 
 
 class Checkpoint(NamedTuple):
@@ -147,5 +148,5 @@ def _digests(shard: Shard, run: RunFolder) -> dict[str, str | int]:
     return {
         TRAINING_SAMPLES: shard.digest,
         "test samples": digest_of(shard.test),
-        "inherited sets": inherited,
+        INHERITED_SETS: inherited,
     }

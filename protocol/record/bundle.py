@@ -15,6 +15,9 @@ from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
 from protocol.record.folder import RunFolder
 
+OWN_DATA = "private"  # in `data.folders`: the member names its source when it joins
+NO_DATA = "none"  # such a source: the member only relays
+
 # What each machine may have its own way. Data and code count by what they turn out to be, not by path.
 _LOCAL: dict = {
     **dict.fromkeys(("addresses", "device", "cuda_graphs", "evaluation", "checkpoints"), True),
@@ -36,6 +39,11 @@ class Bundle(RunFolder):
     @property
     def home(self) -> Path:
         return self.path.parent
+
+    @property
+    def invitation(self) -> Path:
+        """The one by which an invited member has joined."""
+        return self.home / "secret-keys" / "invitation"
 
     @property
     def shards(self) -> Path:
@@ -106,12 +114,16 @@ class Bundle(RunFolder):
         return self.peer(node).path / "closed"
 
 
-def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:
-    """The run's id and a digest of its terms. Messages carry it, so members that differ refuse each other."""
+def agreed_settings(spec: RunSpec) -> list[object]:
     model = "" if is_hub_model(spec.model.name) else spec.model.name  # the initial model holds its digest
     named = (model, spec.method, spec.task)
     code = [plugin.function if (plugin := plugin_of(name)) else name for name in named]
-    terms = [spec.model_dump(exclude=_LOCAL), code, sizes.model_dump(exclude={"preprocessing"})]
+    return [spec.model_dump(exclude=_LOCAL), code]
+
+
+def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:
+    """The run's id and a digest of its terms. Messages carry it, so members that differ refuse each other."""
+    terms = [*agreed_settings(spec), sizes.model_dump(exclude={"preprocessing"})]
     digest = hashlib.sha256(json.dumps(terms, sort_keys=True).encode())
     for content in files:
         digest.update(hashlib.sha256(content).digest())

@@ -35,6 +35,16 @@ class PeerFolder:
         return self.path / "stop"
 
     @property
+    def requests(self) -> Path:
+        """A file for each further thing that the user has asked of it."""
+        return self.path / "requests"
+
+    @property
+    def directory(self) -> Path:
+        """In a group, the signed entries that say who the members are."""
+        return self.path / "directory.txt"
+
+    @property
     def digests(self) -> Path:
         """Of what it trains and is scored on."""
         return self.path / "digests.json"

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 from protocol.record import events as e
 from protocol.record.experience import Experience
 
-GONE = ("left", "crashed", "failed", "paused")  # the states of departed members
+GONE = ("left", "crashed", "failed", "paused", "suspended", "removed")  # the states of departed members
 E = TypeVar("E", bound=e.Event)
 
 _PHASE_AFTER: dict[type[e.Event], str] = {

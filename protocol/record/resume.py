@@ -21,6 +21,7 @@ class LifeStart:
     resumed: bool = False  # together with all the others
     rejoining: bool = False  # while the others went on
     warnings: tuple[str, ...] = ()  # about stored files that were damaged
+    new_data: bool = False  # its samples have changed, so its set is made anew
 
 
 def in_step(spec: RunSpec) -> bool:
@@ -30,7 +31,7 @@ def in_step(spec: RunSpec) -> bool:
 
 def kept_checkpoints(spec: RunSpec, node: int, every: int) -> int:
     """Peers d hops apart may be killed d rounds apart, and must still have a checkpoint in common."""
-    if not every or not in_step(spec):
+    if not every or not in_step(spec) or spec.is_invited(node):
         return KEPT_CHECKPOINTS
     hops = spec.hops_to_furthest(node)
     detours = sum(event.is_final for event in spec.churn.events) if spec.hub is None else 0
@@ -41,7 +42,7 @@ def is_over(spec: RunSpec, node: int, history: History) -> bool:
     """Whether a peer's part has ended as planned."""
     if history.phase == "finished":
         return history.round >= spec.train.rounds  # or else the run has been given more rounds
-    return history.phase == "left" or any(
+    return history.phase in ("left", "removed") or any(
         event.node == node and event.kind == "crash" and event.is_final and event.round in history.crashes
         for event in spec.churn.events
     )
@@ -62,7 +63,8 @@ def first_starts(
     spec: RunSpec, histories: Mapping[int, History], checkpoints: Mapping[int, Sequence[int]], every: int
 ) -> dict[int, LifeStart]:
     """The peers that a host starts. Only one that has all members can take them back to a common round."""
-    if len(histories) == spec.members:
+    heard_of = {node for history in histories.values() for node in history.experience.members}
+    if heard_of <= histories.keys() == set(range(spec.members)):
         resumed = any(history.lives for history in histories.values())
         rounds = resume_rounds(spec, histories, checkpoints, every)
         return {node: LifeStart(round, resumed) for node, round in rounds.items()}

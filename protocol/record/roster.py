@@ -22,7 +22,7 @@ class GrownSpec(RunSpec):
 
 
 def with_names(spec: RunSpec, names: Mapping[int, str]) -> RunSpec:
-    if not (invited := {node: name for node, name in names.items() if node >= spec.members}):
+    if not (invited := {node: name for node, name in names.items() if spec.is_invited(node)}):
         return spec
     invited = getattr(spec, "invited", {}) | invited
     return GrownSpec.model_construct(

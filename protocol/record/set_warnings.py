@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from protocol.config.spec import RunSpec
 from protocol.record import events as e
 from protocol.record.history import GONE, Histories, History
+from protocol.record.roster import latest_news, learners
 from protocol.record.states import logged_elsewhere
 from protocol.record.wording import Warnings, listed, peers
 
@@ -56,10 +57,13 @@ def classes_without_set(spec: RunSpec, histories: Histories) -> Warnings:
 
 def unprotected_classes(spec: RunSpec, histories: Histories, states: Mapping[int, str]) -> Warnings:
     """What departed members took with them, in a run whose sets were meant to keep it."""
-    if spec.synthetic.use in ("off", "only") or not spec.edges or logged_elsewhere(histories):
+    if spec.synthetic.use in ("off", "only") or not (spec.edges or spec.open) or logged_elsewhere(histories):
         return
     survivors = [history for node, history in histories.items() if states[node] == "finished"]
-    departed = {node: histories[node] for node in range(spec.nodes) if states[node] in GONE}
+    forgotten = {node for node, news in latest_news(histories).items() if news.forgotten}
+    departed = {
+        n: histories[n] for n in learners(spec, histories) if states[n] in GONE and n not in forgotten
+    }
     copies = defaultdict(list)
     for got in (got for history in survivors for got in history.experience.sets.values()):
         if spec.set_due(got.origin) < spec.train.rounds:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from protocol.config.spec import RunSpec
 from protocol.record import events as e
 from protocol.record.history import GONE, Histories, History
+from protocol.record.roster import latest_news, learners
 
 LONG_PAUSE = 10  # rounds, or a tenth of the run if that is more
 
@@ -16,8 +17,9 @@ LONG_PAUSE = 10  # rounds, or a tenth of the run if that is more
 def states_of(spec: RunSpec, histories: Histories, alive: Collection[int] = ()) -> dict[int, str]:
     """`alive` are the members whose process is running now."""
     states = {node: _own_state(spec, history, node in alive) for node, history in histories.items()}
+    states |= {node: news.state for node, news in latest_news(histories).items() if news.state in GONE}
     states |= dict.fromkeys(_paused(spec, histories, states), "paused")
-    if spec.edges and "running" not in states.values():
+    if (spec.edges or spec.open) and "running" not in states.values():
         states |= dict.fromkeys(_isolated(spec, histories, states), "isolated")
     return states
 
@@ -31,6 +33,7 @@ def _own_state(spec: RunSpec, history: History, alive: bool) -> str:
 def logged_elsewhere(histories: Histories) -> set[int]:
     """The members who have no log here, though nobody has lost them."""
     lost = {neighbour for history in histories.values() for neighbour in history.experience.lost}
+    lost |= {node for node, news in latest_news(histories).items() if news.state == "admitted"}
     return {node for node, history in histories.items() if not history.lives} - lost
 
 
@@ -57,7 +60,7 @@ def _paused(spec: RunSpec, histories: Histories, states: Mapping[int, str]) -> l
 
 def _isolated(spec: RunSpec, histories: Histories, states: Mapping[int, str]) -> set[int]:
     """The main part has the most finished peers; of two such, the one with more samples."""
-    finished = {node for node in range(spec.nodes) if states[node] == "finished"}
+    finished = {node for node in learners(spec, histories) if states[node] == "finished"}
 
     def weight(part: set[int]) -> tuple[int, int, int]:
         samples = sum(ready.samples for node in part if (ready := histories[node].last(e.Ready)))
@@ -72,7 +75,7 @@ def _parts(spec: RunSpec, histories: Histories, states: Mapping[int, str]) -> li
     links: dict[int, set[int]] = {node: set() for node, state in states.items() if state not in GONE}
     for node in links:
         own = histories[node].experience
-        for other in (spec.neighbours[node] | own.contacts) & links.keys():
+        for other in (spec.planned_neighbours(node) | own.contacts) & links.keys():
             if other not in own.lost and node not in histories[other].experience.lost:
                 links[node].add(other)
                 links[other].add(node)

@@ -8,6 +8,7 @@ from protocol.config.spec import FORMAT, RunSpec
 from protocol.record import events as e
 from protocol.record.history import History
 from protocol.record.resume import is_over
+from protocol.record.roster import latest_news, learners, whole_roster
 from protocol.record.states import states_of
 from protocol.record.warnings import warnings_of
 
@@ -24,13 +25,14 @@ def summarize(
     spec: RunSpec, histories: Mapping[int, History], alive: Collection[int] = (), hosted: bool = False
 ) -> dict[str, Any]:
     """`alive` are the members whose process is running now; `hosted` says that their host still is."""
+    spec, histories = whole_roster(spec, histories)
     states = states_of(spec, histories, alive)
     state, error = ("running", None) if hosted else _outcome(spec, histories, states)
     if state != "running":
         never = "interrupted" if state == "interrupted" else "crashed"
         states = {node: never if found == "waiting" else found for node, found in states.items()}
-    peers = [_peer(spec, node, histories[node], states[node]) for node in range(spec.nodes)]
-    finished = [histories[node] for node in range(spec.nodes) if states[node] == "finished"]
+    peers = [_peer(spec, node, histories[node], states[node]) for node in learners(spec, histories)]
+    finished = [histories[node] for node in learners(spec, histories) if states[node] == "finished"]
     finals = [history.evaluation for history in finished if history.evaluation]
     metrics = _by_name([final.scores for final in finals])
     recalls = zip(*(final.class_recall for final in finals), strict=True)
@@ -55,6 +57,7 @@ def summarize(
         "bytes": sum(history.bytes["sent"] for history in histories.values()),
         "seconds": _seconds(finished or list(histories.values())),
         "peers": peers,
+        "members": [_member(news) for node, news in latest_news(histories).items() if node in histories],
         "aggregator": None if spec.hub is None else {"id": spec.hub, "state": states[spec.hub]},
     }
 
@@ -85,11 +88,16 @@ def _outcome(
         return "failed", "; ".join(f"{_who(names)}: {cause}" for cause, names in causes.items())
     if "interrupted" in states.values() or set(states.values()) == {"waiting"}:
         return "interrupted", None
-    if any(states[node] == "finished" for node in range(spec.nodes)):
+    if any(states[node] == "finished" for node in learners(spec, histories)):
         return "finished", None
-    if not all(is_over(spec, node, histories[node]) for node in range(spec.nodes)):
+    if "suspended" in states.values():
+        return "interrupted", None
+    if not all(is_over(spec, node, histories[node]) for node in learners(spec, histories)):
         return "failed", "the peers were killed, or could not write, before the last round; `resume` goes on"
-    return "failed", "no peer is left: all left or crashed before the last round, as scheduled"
+    cause = "left or were removed" if spec.open and not spec.churn.events else "left or crashed"
+    return "failed", f"no peer is left: all {cause} before the last round" + ", as scheduled" * bool(
+        spec.churn.events
+    )
 
 
 def _who(names: list[str]) -> str:
@@ -112,6 +120,11 @@ def _peer(spec: RunSpec, node: int, history: History, state: str) -> dict[str, A
     }
 
 
+def _member(news: e.Member) -> dict[str, Any]:
+    known = ("name", "state", "address", "rights", "forgotten", "round")
+    return {"id": news.member, **{key: getattr(news, key) for key in known}}
+
+
 def _quartiles(values: list[float]) -> list[float] | None:
     if len(values) < 2:
         return values * 3 or None
@@ -120,6 +133,7 @@ def _quartiles(values: list[float]) -> list[float] | None:
 
 def _seconds(histories: list[History]) -> dict[str, float]:
     """Each phase is the mean over peers; the total is that of the longest-lived, and the scoring after it."""
+    histories = [history for history in histories if history.lives] or histories
     scoring = max((found.seconds for history in histories if (found := history.last(e.Departed))), default=0)
     phases = {
         phase: statistics.fmean(history.seconds[phase] for history in histories)

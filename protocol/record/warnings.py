@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from protocol.config.spec import RunSpec
 from protocol.privacy.terms import NO_GUARANTEE, brings_own_data
 from protocol.record.history import Histories, History
+from protocol.record.roster import latest_news
 from protocol.record.set_warnings import (
     classes_without_set,
     thinned_sets,
@@ -12,7 +13,7 @@ from protocol.record.set_warnings import (
     untrained_classes,
 )
 from protocol.record.states import logged_elsewhere, pauses_to_the_end
-from protocol.record.wording import Warnings, peers
+from protocol.record.wording import Warnings, peers, what_stays
 
 
 def warnings_of(
@@ -27,6 +28,7 @@ def warnings_of(
     found += classes_without_set(spec, histories)
     if spec.privacy.epsilon is None and brings_own_data(spec):
         found.append(("no-privacy", NO_GUARANTEE))
+    found += _forgotten(spec, histories)
     if over and "finished" in states.values():
         found += [*_outside_the_means(spec, histories, states), *_outages(spec, histories)]
         found += [*_joiners_without_model(spec, histories), *unprotected_classes(spec, histories, states)]
@@ -48,6 +50,11 @@ def _dropped(spec: RunSpec, histories: Histories) -> Warnings:
         yield "dropped", f"{count:,} of peer {spec.name(sender)}'s messages were dropped; the first: {reason}"
 
 
+def _forgotten(spec: RunSpec, histories: Histories) -> Warnings:
+    if nodes := [node for node, news in latest_news(histories).items() if news.forgotten]:
+        yield "forgotten", f"{peers(spec, nodes)} went with --forget: {what_stays(spec, 'their', True)}"
+
+
 def _outside_the_means(spec: RunSpec, histories: Histories, states: Mapping[int, str]) -> Warnings:
     """Departures that the schedule names are the experiment itself, and need no warning."""
     elsewhere = logged_elsewhere(histories)
@@ -57,13 +64,14 @@ def _outside_the_means(spec: RunSpec, histories: Histories, states: Mapping[int,
         "isolated": "cut off from the main part of the network at the end, and trained apart",
         "paused": "paused by random churn for the last part of the run, and counted as departed",
         "crashed": "killed or frozen before the last round, and counted as departed",
+        "suspended": "taken out before the last round, and counted as departed",
         "absent": "never heard by the others, and no log is here",
         "no-log": "no log is here",
     }
     kinds = {
         node: state if histories[node].lives else "no-log" if node in elsewhere else "absent"
         for node, state in states.items()
-        if node not in planned
+        if node not in planned and state not in ("left", "removed")
     }
     for kind, cause in causes.items():
         if nodes := [node for node in kinds if kinds[node] == kind]:

@@ -113,7 +113,7 @@ def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
     with mocked(tmp_path / "run", "relay", 100) as mock:
         offer(mock, replace(good, origin=2, payload=bytes(139)))
         assert "wrong-shaped set" in mock.wait_for("dropped")[0]["reason"]
-        offer(mock, good)
+        offer(mock, mock.sealed(good))
         assert mock.wait_for("set")[0]["origin"] == 1
         mock.send(
             replace(good, shape=(3, 2, 7)),

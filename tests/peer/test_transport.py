@@ -112,8 +112,8 @@ def test_a_key_is_admitted_and_revoked_while_a_peer_runs(pair):
         pair.ends[node].dial(1 - node)
     pair.talk()
 
-    pair.ends[0].know({0: pair.contacts[0]})
-    pair.ends[1].send(0, model(7))
-    pair.hear(1, a.Disconnected)
-    wait_for(lambda: pair.poll() or any(isinstance(each, e.Refused) for each in pair.heard[0]), 30)
-    assert not any(isinstance(each, a.Received) for each in pair.heard[0])
+    pair.ends[0].know(pair.contacts | {1: pair.contacts[1]._replace(is_member=False)})
+    pair.ends[1].hang_up(0)
+    pair.hear(0, a.Disconnected)
+    pair.ends[1].dial(0)
+    assert "not a member's" in pair.hear(0, e.Refused).reason

@@ -197,7 +197,7 @@ def test_strangers_bring_their_own_keys_and_data(tmp_path):
     with joined(north, data[0]) as first, joined(south, data[1]) as second:
         assert (first.wait(), second.wait()) == (0, 0)
     apart = json.loads(launcher("status", north / "run", "--json").stdout)
-    assert [peer["state"] for peer in apart["peers"]] == ["finished", "no log"]
+    assert [peer["state"] for peer in apart["peers"]] == ["finished", "present"]
     launcher("collect", out, north, south / "run/peers")
     run = out / "run"
     assert states(run) == ["finished", "finished"] and summary(run)["classes"] == ["cat", "dog", "owl"]

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import running
 from faults import pace
@@ -53,24 +54,30 @@ def test_one_machine_goes_and_comes_back_while_the_other_goes_on(tmp_path):
     def wait_for(kind, count):
         running.wait_for(lambda: len(running.events(outs[0], 0, kind)) >= count)
 
+    def wait_until_back():
+        since = time.time()
+        running.wait_for(
+            lambda: any(
+                each["merged"] and each["time"] > since for each in running.events(outs[1], 1, "round")
+            )
+        )
+
     try:
         stays, goes = join(0), join(1)
         wait_for("round", 2)
         goes.send_signal(signal.SIGINT)
-        assert any("only this one" in line for line in goes.stderr)
-        goes.send_signal(signal.SIGINT)
+        assert any("only this machine" in line for line in goes.stderr)
         assert goes.wait(100) == 130
-        wait_for("lost", 1)
         wait_for("round", len(running.events(outs[0], 0, "round")) + 5)
 
         killed = join(1)
-        wait_for("back", 1)
+        wait_until_back()
         os.kill(running.pid(outs[1], 1), signal.SIGKILL)
         assert killed.wait(100) == 1 and "the same `launcher join` command" in killed.stderr.read()
 
         returned = join(1)
-        wait_for("back", 2)
-        returned.send_signal(signal.SIGINT)  # once, which stops every machine
+        wait_until_back()
+        running.launcher("stop", outs[1].parent)
         assert (returned.wait(100), stays.wait(100)) == (130, 130)
     finally:
         for process in started:
