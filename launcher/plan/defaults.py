@@ -8,7 +8,15 @@ from launcher.plan import request
 from launcher.plan.encoders import encoder_defaults
 from launcher.plan.questions import Questions
 from protocol.config.plugin import ROLE_KEYS, plugin_of
-from protocol.config.presets import FORMER_RELAY, PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
+from protocol.config.presets import (
+    FORMER_RELAY,
+    PAIR_PRESETS,
+    PRESETS,
+    RELAY_FINE_TUNING,
+    TASK_PRESETS,
+    Tree,
+    overlay,
+)
 from protocol.config.topology import DEFAULT_DEGREE
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
@@ -33,6 +41,8 @@ def with_defaults(asked: Tree, questions: Questions, former: bool = False) -> Tr
     presets = [PRESETS[bases["method"]], TASK_PRESETS[bases["task"]], pair]
     if former and bases["method"] == "relay":
         presets.append(FORMER_RELAY[bases["task"]])
+    elif bases["method"] == "relay" and request.value_at(asked, "model.pretrained"):
+        presets.append(RELAY_FINE_TUNING)
     defaults = reduce(request.stack, [*presets, *layers, of_the_data])
     defaults = overlay(defaults, encoder_defaults(request.stack(defaults, asked) | own))
     return _following(overlay(request.stack(defaults, asked), own), asked, defaults)

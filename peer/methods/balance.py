@@ -10,7 +10,7 @@ from torch import Tensor
 from peer.api import Batch, Method, Peer
 
 FADED_HELD, FADED_DEPARTED = 0.15, 0.5  # what is left of a replayed sample's weight, by its class
-GROWN_MARGIN, GROWN_AFTER = 4, 20  # times `train.margin`, after so many times `synthetic.fade` rounds
+GROWN_MARGIN, GROWN_AFTER = 2.6, 20  # times `train.margin`, after so many times `synthetic.fade` rounds
 
 
 class BalancedLoss(Method):

@@ -8,7 +8,7 @@ same directions, and so still head for the minimum of their summed losses.
 import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -16,11 +16,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from peer.api import Method, Peer, Received, Samples
+from peer.learning.batches import Stream
 from peer.learning.state import buffers_kept, seeded
 
 PROBE_SAMPLES = 96  # on which the layers' inputs are measured
 MOST_ROWS = 512  # of one layer's inputs; a convolution has a row for each position in each sample
 LONGEST_STAGE = 50  # rounds between two measurements, once the model has settled
+UNMEASURED = 0.15  # of the rate, for biases, gains and whatever else has no measured inputs
 
 Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
@@ -36,10 +38,17 @@ def unit_rows(gradient: Tensor) -> Tensor:
     return (gradient if gradient.is_contiguous() else gradient.movedim(1, -1)).view(len(gradient), -1)
 
 
-def input_rows(layer: nn.Linear | Convolution, inputs: Tensor, channels_last: bool) -> Tensor:
+def weight_of(layer: nn.Module) -> Tensor | None:
+    """The weights that multiply the layer's first argument, if it is of a known kind."""
+    if isinstance(layer, nn.MultiheadAttention):
+        return layer.in_proj_weight
+    return layer.weight if isinstance(layer, nn.Linear | Convolution) else None
+
+
+def input_rows(layer: nn.Module, inputs: Tensor, channels_last: bool) -> Tensor:
     """Some of the vectors that a unit of the layer multiplies by its weights."""
-    if isinstance(layer, nn.Linear):
-        rows = inputs.reshape(-1, layer.in_features)
+    if not isinstance(layer, Convolution):
+        rows = inputs.reshape(-1, inputs.shape[-1])
         return rows[torch.randperm(len(rows))[:MOST_ROWS]]
     axes = len(layer.kernel_size)
     windows = functional.pad(inputs, layer._reversed_padding_repeated_twice)
@@ -72,20 +81,21 @@ def damping(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
 
 
 class WhitenedGradient(Method):
-    unsaved: ClassVar[Collection[str]] = ("_layers", "_shared_samples", "_own_samples")
+    unsaved: ClassVar[Collection[str]] = ("_layers", "_others", "_shared_samples", "_own_samples")
 
     def __init__(self, peer: Peer) -> None:
         super().__init__(peer)
         gradients = dict(zip(map(id, self.model.parameters), self.model.gradients, strict=True))
         self._layers = [  # a weight that two layers share is damped once
-            (layer, gradients.pop(id(layer.weight)))
+            (layer, gradients.pop(id(weight_of(layer))))
             for layer in (self.model.module.modules() if self.run.train.whiten else ())
-            if isinstance(layer, nn.Linear | Convolution) and id(layer.weight) in gradients
+            if id(weight_of(layer)) in gradients
         ]
+        self._others = list(gradients.values()) if self.run.train.whiten else []
         # They are written in place, which a CUDA graph sees.
         widths = [gradient[0].numel() for _, gradient in self._layers]
         self._directions = [self.rate.new_zeros(width, min(width, self.run.train.whiten)) for width in widths]
-        self._scales = [self.rate.new_ones(()) for _ in widths]
+        self._scales = [self.rate.new_full((), UNMEASURED) for _ in widths]
         self._measured_stage: int | None = None
         self._shared_samples: list[Samples] = []
         self._own_samples: list[Samples] = []  # they stand in where no member has a set
@@ -113,39 +123,44 @@ class WhitenedGradient(Method):
         ):
             rows = unit_rows(gradient)
             rows.addmm_(rows @ directions, directions.T, alpha=-1).mul_(scale)
+        if self._others:
+            torch._foreach_mul_(self._others, UNMEASURED)
         super().adjust_gradient()
 
     def _measure_if_due(self) -> None:
         stage, pools = stage_of(self.round.index), self._shared_samples or self._own_samples
         if stage == self._measured_stage or not (self._layers and pools and self.round.steps):
             return
-        self._measured_stage = stage
+        self._measured_stage, random = stage, np.random.default_rng(stage)
+        augmentation = self.task.augmentation(synthetic=bool(self._shared_samples))
+        probe = Stream(_drawn_from(pools, random), PROBE_SAMPLES, augmentation, self.model.device)
+        probe.plan.copy_(torch.from_numpy(probe.draw(1, random)[0]))
         hooks = [
             layer.register_forward_pre_hook(partial(self._measure_layer, place))
             for place, (layer, _) in enumerate(self._layers)
         ]
         with seeded(stage), buffers_kept(self.model.module), torch.no_grad():
-            self.model(self.task.inputs(_drawn_from(pools).to(self.model.device)))
+            self.model(self.task.inputs(probe.load()[0]))
         for hook in hooks:
             hook.remove()
 
-    def _measure_layer(self, place: int, layer: Any, arguments: tuple[Tensor, ...]) -> None:
+    def _measure_layer(self, place: int, layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         if not arguments or not arguments[0].numel():  # it was called by keyword, or for no sample
             return
         directions, gradient = self._directions[place], self._layers[place][1]
         rows = input_rows(layer, arguments[0], channels_last=not gradient.is_contiguous())
-        if rows.isfinite().all():  # else the step's loss will say that the model has diverged
+        # Rows that are not finite are left to the step's loss, which says that the model has diverged.
+        if rows.shape[1] == len(directions) and rows.isfinite().all():
             found, scale = damping(rows, directions.shape[1])
             directions.copy_(found)
             self._scales[place].copy_(scale)
 
 
-def _drawn_from(pools: Sequence[Samples]) -> Tensor:
-    """`PROBE_SAMPLES` stored inputs, each as likely as any other."""
+def _drawn_from(pools: Sequence[Samples], random: np.random.Generator) -> Samples:
+    """`PROBE_SAMPLES` samples, each as likely as any other."""
     sizes = np.array([len(pool) for pool in pools])
-    shares = np.random.multinomial(PROBE_SAMPLES, sizes / sizes.sum())
-    parts = [
-        pool.inputs[np.resize(np.random.permutation(len(pool)), share)]
+    shares = random.multinomial(PROBE_SAMPLES, sizes / sizes.sum())
+    return Samples.joined(
+        pool.take(np.resize(random.permutation(len(pool)), share))
         for pool, share in zip(pools, shares, strict=True)
-    ]
-    return torch.from_numpy(np.concatenate(parts))
+    )

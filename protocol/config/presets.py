@@ -38,11 +38,11 @@ PRESETS: dict[str, Tree] = {
                 "rounds": 200,
                 "local_steps": 1,
                 "batch_size": 16,
-                "lr": 0.3,
+                "lr": 0.5,
                 "warmup": 5,
                 "decay": 0.5,
                 "clip": 10,
-                "weight_decay": 0.0007,
+                "weight_decay": 0.001,
                 "whiten": 32,
                 "averaging": 0.1,
                 "settle": 40,
@@ -95,9 +95,12 @@ LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre":
 # Rows of numbers are cheap, and have faithful sets. Their classes are often lopsided, and count as they
 # occur.
 _RELAY_ON_NUMBERS: Tree = {
-    "train": {"batch_size": 48, "clip": 3, "weight_decay": 0, "prior": 10, "balance": "samples"},
+    "train": {"lr": 0.3, "batch_size": 48, "clip": 3, "weight_decay": 0, "prior": 10, "balance": "samples"},
     "synthetic": {"batch_size": 24, "fade": 0},
 }
+
+# Weight decay would pull pretrained weights towards zero, and so away from what they know.
+RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
 
 # `relay` as formats 1 and 2 had it. A sweep that was begun then finds its runs by these.
 _FORMER_RELAY: Tree = {
