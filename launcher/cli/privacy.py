@@ -16,11 +16,11 @@ most_epsilon_option = click.option(
 )
 
 
-def agree_to_budget(spec: "RunSpec", most: str | None, is_new: bool = True) -> None:
+def agree_to_budget(spec: "RunSpec", most: str | None, is_new: bool = True, invited: bool = False) -> None:
     """Show the run's budget, and raise if the member refuses it. A new member at a terminal is asked."""
     from protocol.privacy.terms import budget_lines
 
-    lines, epsilon = budget_lines(spec), spec.privacy.epsilon
+    lines, epsilon = budget_lines(spec, invited), spec.privacy.epsilon
     for line in lines:
         click.echo(line)
     if most is None:

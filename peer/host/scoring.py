@@ -35,7 +35,6 @@ def conclude(spec: RunSpec, run: RunFolder, contexts: Mapping[int, Context]) -> 
     spec, histories = read_roster(run, spec)
     summary = summarize(spec, histories)
     survivors = [peer["id"] for peer in summary["peers"] if peer["state"] == "finished"]
-    survivors = [node for node in survivors if node in contexts]
     leavers = [peer["id"] for peer in summary["peers"] if peer["state"] in GONE]
     shards = [contexts[node].shard.train for node in leavers if node in contexts]
     may_look = not spec.data.folders and spec.privacy.epsilon is None  # no budget covers such a score
@@ -45,7 +44,7 @@ def conclude(spec: RunSpec, run: RunFolder, contexts: Mapping[int, Context]) -> 
             samples = samples.take(
                 np.random.default_rng(0).permutation(len(samples))[: spec.evaluation.samples]
             )
-        scores = _score(contexts[survivors[0]], survivors, samples)
+        scores = _score(contexts.get(survivors[0], contexts[0]), survivors, samples)
         seconds = round(time.monotonic() - began, 3)
         for node, metrics in scores.items():
             accuracy = metrics.get("accuracy")

@@ -107,12 +107,12 @@ class Learner:
         if self._has_new_sets:
             self._has_new_sets, self._sets = False, dict(sorted(self._sets.items()))
             self.method.sets_changed(self._sets)
-            if self._settings.trades_statistics and not self.model.weights.isfinite().all():
-                raise FloatingPointError("the members' statistics give a model that is not finite")
         if gone != self._gone:
             self._gone, self._run_step = gone, None
             believed = self.limits.believed_counts(self._counts)
             self.method.members_changed(believed, gone)
+            if self._settings.trades_statistics and not self.model.weights.isfinite().all():
+                raise FloatingPointError("the members' statistics give a model that is not finite")
             heard_of = sum(int(counts.sum()) for counts in believed.values())
             self._all_samples = heard_of * max(1, self.method.peer.members // len(self._counts))
         if self._settings.plugins:

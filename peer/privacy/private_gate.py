@@ -34,7 +34,7 @@ class PrivateGate(Gate):
         self._local = LocalLog(context.run, context.me)
         self._account = open_account(context, store, self._warn, self._warn_locally)
         # By the plan: a test set that this member alone has named is not one that all have.
-        self._scores_are_private = context.run.read_spec().scores_on_own_samples
+        self._scores_are_private = bool(self._spec.data.folders) and not context.run.read_spec().data.test
         self._set_file = store.folder.path / "released.npz"
         self._training: PrivateTraining | None = None
 

@@ -23,6 +23,7 @@ from peer.runtime.initial import UNSAVED
 from peer.runtime.own_set import own_set
 from peer.runtime.store import Checkpoint, Store
 from protocol.node import actions as a
+from protocol.privacy.terms import brings_own_data
 from protocol.record import events as e
 from protocol.wire import payload
 from protocol.wire.messages import SyntheticSet
@@ -160,7 +161,7 @@ class Worker(threading.Thread):
             try:
                 return work()
             except (FloatingPointError, torch.linalg.LinAlgError):
-                if not (suspect := learner.limits.bar_suspect(anyone=learner.method.peer.among_strangers)):
+                if not (suspect := learner.limits.bar_suspect(anyone=brings_own_data(context.spec))):
                     raise
                 initial = read_tensors(context.run.initial)[0]
                 learner.model.load_state_dict({k: v for k, v in initial.items() if not k.startswith(UNSAVED)})

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, Literal
 
 Split = Literal["training", "test"]
@@ -54,17 +54,8 @@ class Accountant:
         return max(self._spent(_of(releases, split)) for split in SPLITS)
 
     def _spent(self, releases: Sequence[Release]) -> float:
-        from dp_accounting import get_epsilon_gaussian
-
-        delta, precision = self._delta_left(releases), _precision(releases)
         sampled = merged(replace(release, what="") for release in releases if release.rate < 1)
-        if not sampled:
-            return float(get_epsilon_gaussian(precision**-0.5, delta)) if precision else 0.0
-        step = self.epsilon / LOSS_STEPS
-        total, *others = (_losses(each.noise, each.rate, step).self_compose(each.count) for each in sampled)
-        for other in [*others, *([_losses(precision**-0.5, 1, step)] if precision else [])]:
-            total = total.compose(other)
-        return float(total.get_epsilon_for_delta(delta))
+        return _epsilon(sampled, _precision(releases), self._delta_left(releases), self.epsilon / LOSS_STEPS)
 
     def _delta_left(self, releases: Sequence[Release]) -> float:
         return max(0, self.delta - sum(release.delta * release.count for release in releases))
@@ -104,6 +95,23 @@ def _of(releases: Sequence[Release], split: Split) -> list[Release]:
 def _precision(releases: Sequence[Release]) -> float:
     """Releases over all samples add up to one, whose noise is this to the power of -1/2."""
     return sum(release.count / release.noise**2 for release in releases if release.rate == 1)
+
+
+@lru_cache(maxsize=64)
+def _epsilon(sampled: tuple[Release, ...], precision: float, delta: float, step: float) -> float:
+    from dp_accounting import get_epsilon_gaussian
+
+    if not sampled:
+        return float(get_epsilon_gaussian(precision**-0.5, delta)) if precision else 0.0
+    whole = [Release("", precision**-0.5)] if precision else []
+    parts = (_composed(release, step) for release in (*sampled, *whole))
+    return float(reduce(lambda total, part: total.compose(part), parts).get_epsilon_for_delta(delta))
+
+
+@lru_cache(maxsize=8)
+def _composed(release: Release, step: float) -> Any:
+    once = _losses(release.noise, release.rate, step)
+    return once if release.count == 1 else once.self_compose(release.count)
 
 
 @lru_cache(maxsize=8)

@@ -12,10 +12,11 @@ def brings_own_data(spec: RunSpec) -> bool:
     return bool(spec.data.folders) and (spec.spans_machines or "private" in spec.data.folders)
 
 
-def budget_lines(spec: RunSpec) -> list[str]:
+def budget_lines(spec: RunSpec, invited: bool = False) -> list[str]:
+    """An `invited` member brings its own data, even to a run whose shards were dealt."""
     privacy = spec.privacy
     if privacy.epsilon is None:
-        return [f"privacy: none; {NO_GUARANTEE}"] if brings_own_data(spec) else []
+        return [f"privacy: none; {NO_GUARANTEE}"] if invited or brings_own_data(spec) else []
     if spec.training_share == 1:
         spent_on = "noised gradients in every round"
     else:

@@ -1,12 +1,14 @@
 """A site's summary under a privacy budget. Only the headings are exact. docs/privacy.md gives the rules."""
 
+from collections.abc import Iterable
 from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from peer.data.labels import union
-from peer.data.tables import targets
+from peer.data.tables import cells, targets
 from peer.data.tables.kinds import is_among, is_ignored, is_named_as_identifier
 from peer.data.tables.limits import MAX_CATEGORIES
 from peer.data.tables.sheet import Column
@@ -22,7 +24,9 @@ LABEL_COLUMNS = 2  # the label gets as much as so many columns
 LABEL_ALONE = 0.4  # of the summary's share, where there are no other columns
 KIND, RANGE, MEAN, SPREAD = 0.15, 0.35, 0.25, 0.25  # of one column's share
 POWERS = np.arange(-30, 71)  # of two; a number's size is the nearest of these
-STRAY_CHANCE = 0.002  # that noise alone puts a column's values at some size
+# How many deviations a size's count must stand out by: the commonest, those near it, and any other.
+COMMONEST, NEAR, FAR = 4.5, 3.3, 6
+NEAR_FACTOR = 8
 SMALL_CODES = 12  # a column that stays below this may well have zeros, though too few to show
 WIDENING = 0.25  # of the range, at each end
 MISSING_DEVIATIONS = 2.5  # with fewer missing values than so many deviations, a column counts as full
@@ -83,16 +87,18 @@ class NoisedSummary:
     def _column(self, column: Column, all_rows: int, share: float) -> ColumnSummary:
         name, rows = column.heading, self._part.rows
         kind, filled = self._kind(column, all_rows, KIND * share)
-        if kind == "category" or is_among(name, self._data.categorical):
+        is_forced = is_among(name, self._data.categorical)
+        if kind == "category" or is_forced:
             names = self._common_names(column, (1 - KIND) * share, lower=True)
             kept = dict(sorted(names.items(), key=lambda item: -item[1])[: 4 * MAX_CATEGORIES])
-            if kept:
+            # Where few cells have a value, noise may have chosen the kind.
+            if kept and (is_forced or _has_words(kept)):
                 return ColumnSummary(name=name, kind="category", filled=filled, categories=kept)
         else:
             read, fits = (
                 (column.numbers, column.is_number) if kind == "number" else (column.days, column.is_date)
             )
-            values = read(rows[fits[rows]])  # where few cells have a value, noise may have chosen the kind
+            values = read(rows[fits[rows]])
             if moments := self._moments(values[~np.isnan(values)], filled, share):
                 return ColumnSummary(name=name, kind=kind, filled=filled, moments=moments)
         return ColumnSummary(name=name, kind="too few")
@@ -118,7 +124,7 @@ class NoisedSummary:
 
     def _moments(self, values: np.ndarray, count: int, share: float) -> Moments | None:
         """Find where the values lie, then their mean there, and then their mean distance from that."""
-        if (span := self._range(values, RANGE * share)) is None:
+        if (span := self._range(values, count, RANGE * share)) is None:
             return None
         middle, reach = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
         scaled = np.clip((values - middle) / reach, -1, 1)
@@ -128,13 +134,17 @@ class NoisedSummary:
         std = min(1, max(float(distance) * (np.pi / 2) ** 0.5, unsure))  # as for a normal distribution
         return Moments(count=count, mean=middle + reach * mean, variance=(reach * std) ** 2)
 
-    def _range(self, values: np.ndarray, share: float) -> tuple[float, float] | None:
+    def _range(self, values: np.ndarray, count: int, share: float) -> tuple[float, float] | None:
         sizes = np.concatenate([-(2.0 ** POWERS[::-1]), [0], 2.0**POWERS])
         edges = np.concatenate([sizes[: len(POWERS)], sizes[len(POWERS) + 1 :]]) / 2**0.5
         counts = self._release(np.bincount(np.searchsorted(edges, values), minlength=len(sizes)), share)
-        least = -self._budget.deviation(share) * NormalDist().inv_cdf(STRAY_CHANCE / len(sizes))
-        if not len(found := sizes[counts > least]):
+        deviation, usual = self._budget.deviation(share), abs(sizes[counts.argmax()]) or 1
+        if min(counts.max(), 1.5 * count) < COMMONEST * deviation:
             return None
+        is_near = (sizes == 0) | (
+            np.abs(np.log(np.abs(sizes).clip(min=1e-30) / usual)) <= np.log(NEAR_FACTOR)
+        )
+        found = sizes[counts > np.where(is_near, NEAR, FAR) * deviation]
         ends = np.outer(found, [2**-0.5, 2**0.5])
         low, high = float(ends.min()), float(ends.max())
         if low == high:  # nearly all are 0, as in a column of flags
@@ -149,14 +159,20 @@ class NoisedSummary:
         if wanted != "number":
             names_share = share if wanted else 0.7 * share
             names, share = self._common_names(column, names_share, lower=False), share - names_share
-        are_words = any(not name.lstrip("-").replace(".", "").replace(",", "").isdigit() for name in names)
         are_codes = all(name.isdigit() for name in names) and sum(names.values()) > CLASSES_COVER * all_rows
-        if wanted == "number" or not (wanted or are_words or are_codes):
+        if wanted == "number" or not (wanted or _has_words(names) or are_codes):
             found = self._column(column, all_rows, share)
             if wanted or found.kind == "number":
                 return LabelSummary(name=column.heading, values="numbers", distinct=0, moments=found.moments)
         classes = union([list(names)])
         return LabelSummary(name=column.heading, values="names", distinct=len(classes), classes=classes)
+
+
+def _has_words(names: Iterable[str]) -> bool:
+    """Whether any is neither a number nor a date."""
+    spelt = pa.array(list(names), pa.string())
+    are_values = [~np.isnan(cells.numbers_with(mark, spelt)) for mark in ".,"]
+    return not np.any([*are_values, cells.like_dates(spelt)], axis=0).all()
 
 
 def summaries(

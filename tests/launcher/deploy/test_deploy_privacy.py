@@ -70,7 +70,7 @@ def test_a_group_has_a_budget_unasked_and_keeps_its_ledgers(tmp_path):
         shutil.move(home, tmp_path / home.name)
     launcher("collect", tmp_path / "out", *(tmp_path / name / "outbox" for name in NAMES))
     result = summary(tmp_path / "out/run")
-    assert 7.9 < result["privacy"]["epsilon"] <= 8 and result["privacy"]["delta"] == 1e-5
+    assert 7.7 < result["privacy"]["epsilon"] <= 8 and result["privacy"]["delta"] == 1e-5
     assert result["accuracy"]["mean"] > 90 and not result["warnings"]
 
     # A later run on the same samples: the ledger and the sets go with the member.

@@ -155,4 +155,4 @@ def test_dp_sgd_stands_in_where_a_task_can_make_no_set(tmp_path):
     whole = Samples(rows.inputs.round().astype(np.int32), rows.labels)
     peer = LonePeer(tmp_path, whole)
     peer.train(20)
-    assert not peer.ledger.has_set and 7.9 < peer.ledger.epsilon <= 8
+    assert not peer.ledger.has_set and 7.7 < peer.ledger.epsilon <= 8

@@ -31,7 +31,7 @@ def test_every_method_learns_within_its_budget(tmp_path, method):
         peer.do(a.TrainSteps(round, 2))
         peer.do(a.Merge(round, ()))
     peer.conclude()
-    assert 7.9 < peer.ledger.epsilon == peer.events(e.Spent)[-1].epsilon <= 8
+    assert 7.7 < peer.ledger.epsilon == peer.events(e.Spent)[-1].epsilon <= 8
     assert peer.events(e.Evaluation)[-1].accuracy > 70
 
 

@@ -114,3 +114,10 @@ def test_an_added_sample_moves_no_other_between_the_splits(tmp_path):
         assert 0.15 < len(small.test) / (len(small.train) + len(small.test)) < 0.25
         for old, new in ((small.train, large.train), (small.test, large.test)):
             assert np.array_equal(old.inputs, new.inputs[len(new) - len(old) :])
+
+
+def test_a_kind_that_noise_chose_sets_no_site_against_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr("peer.data.tables.noised.NoisedSummary._kind", lambda *_: ("category", 2000))
+    summarized(table(tmp_path / "north.csv"), tmp_path / "north.json")
+    (site,) = json.loads((tmp_path / "north.json").read_text())["sites"]
+    assert [column["name"] for column in site["columns"] if column["kind"] == "category"] == ["ward"]
