@@ -1,4 +1,4 @@
-"""What follows from the class counts: which samples are read, and how many a class needs to teach."""
+"""What follows from the class counts: which samples are read, and how many are made or needed."""
 
 import math
 
@@ -19,6 +19,11 @@ def held(labels: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Tensor, Te
     rows, classes = np.flatnonzero(counts[labels]), np.flatnonzero(counts)
     positions = torch.from_numpy(np.searchsorted(classes, labels[rows]))
     return rows, positions, torch.from_numpy(counts[classes]).double()
+
+
+def set_sizes(wanted: Tensor, most: int) -> list[int]:
+    """Even numbers of synthetic samples, at least 2 for a class, and otherwise within `most` together."""
+    return (2 * (wanted * min(1, most / float(wanted.sum())) // 2)).clamp(min=2).long().tolist()
 
 
 def samples_needed(width: int, noise: float) -> int:

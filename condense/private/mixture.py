@@ -46,11 +46,13 @@ class Mixture:
         """Samples of a class, in pairs that lie opposite each other about a group's mean."""
         groups = (self.classes == label).nonzero().flatten()
         edges = (self.counts[groups].cumsum(0) / self.counts[groups].sum() * -(-count // 2)).round().long()
+        normal = torch.randn(int(edges[-1]), self.means.shape[1], generator=generator, dtype=torch.float64)
         made, leading = [], self.roots.shape[1]
-        for group, pairs in zip(groups, edges.diff(prepend=edges.new_zeros(1)).tolist(), strict=True):
-            gaps = torch.randn(pairs, self.means.shape[1], generator=generator, dtype=torch.float64)
-            gaps[:, :leading] = _evened(gaps[:, :leading]) @ self.roots[self.pools[group]]
-            gaps[:, leading:] *= self.tail
+        normal[:, :leading] = _evened(normal[:, :leading])
+        for group, part in zip(groups, normal.tensor_split(edges[:-1]), strict=True):
+            gaps = torch.cat(
+                [part[:, :leading] @ self.roots[self.pools[group]], part[:, leading:] * self.tail], 1
+            )
             made += [self.means[group] + gaps, self.means[group] - gaps]
         return torch.cat(made)
 

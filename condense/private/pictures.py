@@ -10,7 +10,7 @@ from torch import Tensor
 
 from condense.private import mixture
 from condense.private.bands import Bands
-from condense.private.classes import held
+from condense.private.classes import held, set_sizes
 from condense.private.queries import Budget
 from condense.private.refine import refined
 from condense.resize import resize
@@ -58,7 +58,7 @@ def private_pictures(
     real = torch.cat([bands.analyse(part / 127.5 - 1) for part in small.split(1024)])
 
     for_features = FEATURES_SHARE if steps else 0
-    wanted = _set_sizes(sizes / budget.noise, most)
+    wanted = set_sizes(_wanted(sizes / budget.noise), most)
     strengths = bands.released_strengths(iter([(real, classes)]), sizes, budget.part(BANDS_SHARE))
     for_mixture = budget.part(1 - BANDS_SHARE - for_features)
     made = _drawn(real, classes, sizes, strengths, wanted, bands, for_mixture, generator)
@@ -82,11 +82,10 @@ def _some_of_large_classes(
     return rows[read.numpy()], classes[read], sizes * rates
 
 
-def _set_sizes(worth: Tensor, most: int) -> list[int]:
+def _wanted(worth: Tensor) -> Tensor:
     """`worth` is each class's count over the noise. Replay draws a class's pictures alike, whoever made them,
     so a class that noise has blurred must get few."""
-    wanted = torch.minimum(0.6 * worth, 6 * worth.sqrt()).clamp(max=MAX_PICTURES)
-    return (2 * (wanted * min(1, most / float(wanted.sum())) // 2)).clamp(min=2).long().tolist()
+    return torch.minimum(0.6 * worth, 6 * worth.sqrt()).clamp(max=MAX_PICTURES)
 
 
 def _drawn(

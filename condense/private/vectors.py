@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from condense.private import mixture, queries
-from condense.private.classes import held
+from condense.private.classes import held, set_sizes
 from condense.private.cosines import Cosines, frequencies
 from condense.private.queries import Budget
 
@@ -16,7 +16,7 @@ SEARCH_SHARE = 0.03  # of the budget, for finding the size of values that have n
 SEARCH_REACH = 12  # they are sought between exp(-12) and exp(12)
 LABEL_LENGTH = 0.6  # of the inputs' length: what numbers as labels are scaled to, so that noise spares them
 SET_VALUES = 128  # numbers in a set for each real sample, within the next limits
-SET_SAMPLES = (0.5, 4)  # synthetic samples for each real one
+SET_SAMPLES = (0.5, 4)  # synthetic samples for each real one; numbers need the most, to show the covariance
 MAX_SAMPLES = 2000  # of a class
 
 
@@ -37,9 +37,10 @@ def private_vectors(
     budget: Budget,
     *,
     standardized: bool = False,
+    most: int = 20_000,
     seed: int = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Synthetic inputs and labels, drawn from a mixture that is fitted to float inputs of any shape.
+    """About `most` synthetic inputs and labels at most, for float inputs of any shape.
 
     Integer labels are classes; float labels are fitted with the inputs, as one class. `counts` are the
     classes' released counts. `standardized` says that the values are near 1 in size, which saves the search.
@@ -48,8 +49,9 @@ def private_vectors(
     if not counts.any():
         return inputs[:0], labels[:0]
     fitted, columns = _fit(inputs, labels, counts, budget, standardized, generator, in_groups=True)
-    sizes = (counts[counts > 0] * np.clip(SET_VALUES / width, *SET_SAMPLES)).clip(2, MAX_SAMPLES)
-    drawn = [fitted.draw(position, int(size), generator) for position, size in enumerate(sizes)]
+    each = SET_SAMPLES[1] if labels.dtype.kind == "f" else np.clip(SET_VALUES / width, *SET_SAMPLES)
+    sizes = set_sizes((torch.from_numpy(counts[counts > 0]) * each).clamp(max=MAX_SAMPLES), most)
+    drawn = [fitted.draw(position, size, generator) for position, size in enumerate(sizes)]
     values = columns.restored(torch.cat(drawn)).numpy()
     made = values[:, :width].reshape(-1, *inputs.shape[1:]).astype(inputs.dtype)
     if labels.dtype.kind == "f":

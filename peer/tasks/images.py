@@ -19,12 +19,10 @@ from peer.tasks import private
 from peer.tasks.jitter import Jitter, Refocus
 from peer.tasks.task import EVALUATION_NUMBERS, Condensed
 from protocol.config.sizes import SetFormat
-from protocol.config.spec import RunSpec
 from protocol.record import migration
 
 IMAGES_IN_BUDGET = 1500
 PRIVATE_VALUES_IN_BUDGET = 2**25  # private sets are all that peers train on, so they take more of them
-PRIVATE_SHARERS = 16  # among so many members at most, that is divided in advance
 
 
 class Images(Task):
@@ -192,9 +190,7 @@ class Images(Task):
     def condense_privately(
         self, shard: Samples, counts: np.ndarray, budget: Budget, seed: int, device: str
     ) -> Condensed:
-        """Each member makes no more pictures than its part of what a peer takes."""
-        members = min(self.run.members, PRIVATE_SHARERS) if isinstance(self.run, RunSpec) else 1
-        most = self.set_format().budget // math.prod(packed_shape(self.schema.shape)) // members
+        most = self.private_set_size(math.prod(packed_shape(self.schema.shape)))
         steps, left = self.run.synthetic.iterations, private.remainder(budget)
         made = private_pictures(shard.inputs, shard.labels, counts, left, most=most, steps=steps, seed=seed)
         return Condensed(Samples(*made))

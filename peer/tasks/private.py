@@ -68,11 +68,17 @@ class _Standardized:
 
 
 def vector_set(
-    shard: Samples, counts: np.ndarray, budget: Budget, seed: int, scale: Scale | None, schema: Schema
+    shard: Samples,
+    counts: np.ndarray,
+    budget: Budget,
+    scale: Scale | None,
+    schema: Schema,
+    most: int,
+    seed: int,
 ) -> Samples:
     own = _Standardized(shard, scale, schema)
     inputs, labels = private_vectors(
-        own.inputs, own.labels, counts, remainder(budget), standardized=own.is_known, seed=seed
+        own.inputs, own.labels, counts, remainder(budget), standardized=own.is_known, most=most, seed=seed
     )
     labels = labels if schema.classes else own.of_labels.restore(labels, schema.label.dtype)
     return Samples(own.of_inputs.restore(inputs, schema.dtype), labels)

@@ -21,12 +21,14 @@ from peer.privacy.budget import Budget
 from peer.tasks import metrics, private
 from protocol.config.settings import Settings as RunSettings
 from protocol.config.sizes import ArrayForm, Schema, SetFormat
+from protocol.config.spec import RunSpec
 from protocol.config.strict import Strict
 from protocol.errors import InputError
 
 # Input numbers in a batch of evaluation. On the CPU, small batches keep the activations in the cache.
 EVALUATION_NUMBERS = {"cpu": 32 * 32 * 32, "cuda": 1000 * 32 * 32}
 SET_BUDGET_SAMPLES, SET_BUDGET_BYTES = 20_000, 64 * 2**20  # by default a peer takes the lesser
+PRIVATE_SHARERS = 16  # among so many members at most, private sets divide that in advance
 
 
 class Condensed(NamedTuple):
@@ -206,7 +208,16 @@ class Task:
         """The set under `--epsilon`. It may know the released `counts`, and what `budget` releases."""
         if not private.are_vectors(self.schema):
             return Condensed(shard.take(np.arange(0)))
-        return Condensed(private.vector_set(shard, counts, budget, seed, self.input_scale(), self.schema))
+        schema = self.schema
+        label_bytes = 0 if self.classes else schema.label.bytes
+        most = self.private_set_size(ArrayForm(schema.dtype, schema.shape).bytes + label_bytes)
+        return Condensed(private.vector_set(shard, counts, budget, self.input_scale(), schema, most, seed))
+
+    def private_set_size(self, sample_bytes: int) -> int:
+        """The samples in one member's part of what a peer takes. More would be thinned on their way."""
+        sharers = min(self.run.members, PRIVATE_SHARERS) if isinstance(self.run, RunSpec) else 1
+        room = self.set_format().budget if self.run.synthetic.budget is None else self.run.synthetic.budget
+        return room // sample_bytes // sharers
 
     def input_scale(self) -> private.Scale | None:
         """For private sets: a public mean and deviation of the stored inputs. Without one, it is sought."""

@@ -111,6 +111,14 @@ def test_private_pictures_are_replayed_blurred_or_sharpened():
     assert spreads[1] > 1.3 * spreads[0]
 
 
+@pytest.mark.parametrize("labels", SHARDS)
+def test_a_private_set_keeps_within_what_peers_take(labels):
+    schema, shard = SHARDS[labels]
+    task = task_of(schema, synthetic={"budget": 3600})
+    made = task.condense_privately(shard, task.counts(shard.labels), Budget(NOISE), 0, "cpu").samples
+    assert 3400 < made.inputs.nbytes + (0 if task.classes else made.labels.nbytes) <= 3600
+
+
 def test_token_ids_get_no_set_and_cost_nothing():
     task, budget = task_of(Schema(shape=(4,), dtype="int64", classes=("a", "b"))), Budget(NOISE)
     shard = Samples(np.ones((90, 4), np.int64), np.arange(90) % 2)
