@@ -32,6 +32,7 @@ class Link:
     away: set[int] = field(default_factory=set)  # rounds in which it does not train
     reported: bool = False  # it has said how far it is, and whether it trains next
     leaving: bool = False
+    parted: bool = False  # it said farewell, and only the heartbeat of a new life brings it back
     stop: tuple[int, int] = (-1, 0)
     ready: bool = False
     wants: bool = False  # this link

@@ -31,6 +31,7 @@ class Membership:
         self.known: dict[int, Fact] = {}
         self.revision = 0  # it rises with every change
         self.changed: set[int] = set()  # the members of whom there is news; whoever spreads it clears this
+        self.is_parting = False  # it has said farewell, so others are right to call it lost
         self.flooded = False  # news travels on its own, and not with the rounds' messages
 
     @cached_property
@@ -93,7 +94,7 @@ class Membership:
                 fault = reason
             elif node != self._me or fact.state == self._own_state:
                 self._set(fact)
-            elif fact.state != LEFT:
+            elif fact.state != LEFT and not self.is_parting:
                 self._author(node, fact.version + 1, self._own_state)
         return fault
 

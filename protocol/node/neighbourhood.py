@@ -118,13 +118,9 @@ class Neighbourhood(ABC):
         self._meet(peer, message, round)
         if (link := self._links.get(peer)) is None:
             return
-        is_back = peer in self._missed or (link.state == "lost" and not self._was_only_probed(peer))
-        self._links.heard(peer)
-        if is_back or link.has_caught_up(round):
-            self._missed.discard(peer)
-            self._membership.observe(peer, m.PRESENT)
-            self._out.append(e.Back(round=round, neighbour=peer))
-            self._greet(peer)
+        link.parted &= not isinstance(message, m.Status)
+        if not link.parted:
+            self._note_life(peer, round)
         match message:
             case m.Status():
                 self._hear_status(peer, message)
@@ -138,8 +134,16 @@ class Neighbourhood(ABC):
             case m.Catalog() | m.Want() | m.SyntheticSet() if self._sets:
                 self._sets.receive(peer, message, fault)
 
-    def _was_only_probed(self, peer: int) -> bool:
-        return self._links[peer].is_pending and self._membership.state_of(peer) != m.LOST
+    def _note_life(self, peer: int, round: int) -> None:
+        link = self._links[peer]
+        was_only_probed = link.is_pending and self._membership.state_of(peer) != m.LOST
+        is_back = peer in self._missed or (link.state == "lost" and not was_only_probed)
+        self._links.heard(peer)
+        if is_back or link.has_caught_up(round):
+            self._missed.discard(peer)
+            self._membership.observe(peer, m.PRESENT)
+            self._out.append(e.Back(round=round, neighbour=peer))
+            self._greet(peer)
 
     def _hear_status(self, peer: int, status: m.Status) -> None:
         link = self._links[peer]
@@ -190,7 +194,7 @@ class Neighbourhood(ABC):
         self._out.append(e.Churned(round=round, neighbour=peer, reason=farewell.reason))
         self._strategy.receive(peer, farewell, None, round)
         if is_loss:
-            link.state = "lost"
+            link.state, link.parted = "lost", True
             self._lose(peer, self.LOSSES[farewell.reason], round)
             return
         self._strategy.learn(peer, farewell.facts, round)
@@ -237,6 +241,7 @@ class Neighbourhood(ABC):
         hands_over = farewell.reason == "left" and self._spec.exchange.repair and not self.living
         degrees = {peer: link.degree for peer, link in alive.items() if not link.detour}
         new_links = handover(self._spec, degrees) if hands_over else {}
+        self._membership.is_parting = True
         self._farewell, facts = farewell, self._membership.carried or farewell.facts
         for peer, link in self._links.items():
             addressed = replace(farewell, facts=facts, links=tuple(new_links.get(peer, ())))

@@ -135,11 +135,16 @@ def test_a_suspended_member_holds_nobody_up_and_comes_back_from_another_address(
     group = group_of(nx.cycle_graph(3))
     join_at(group, 1, "eve", listens=listens)
     tell_at(group, 6, "eve", a.SuspendAsked())
+    group.at(6 - 1e-6, lambda: group.slowness.update({group.ids["eve"]: 200}))  # its checkpoint takes a while
+    group.at(15, group.slowness.clear)
     group.at(10, lambda: group.move(group.ids["eve"]))
     group.at(20, lambda: group.start(group.ids["eve"], rejoining=True))
     group.run()
     eve = group.ids["eve"]
     assert [event["state"] for event in group.events(eve, "end")] == ["suspended", "finished"]
+    backs = [event["time"] for node in range(3) for event in group.events(node, "back")]
+    states = [event["state"] for event in group.events(0, "member") if event["member"] == eve]
+    assert min(backs) > 20 and states.count("lost") == 1
     assert max(longest_round(group, node) for node in range(3)) < 1 and last_mixing(group).degree[eve] >= 2
     assert all(
         directory.members[eve].address == group.addresses[eve] for directory in group.directories.values()
