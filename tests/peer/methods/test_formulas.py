@@ -8,7 +8,7 @@ import torch
 from learners import gradient, linear_learner, other, picture_task, shard
 from torch import nn
 
-from peer.api import Augmentation, Batch, Samples
+from peer.api import Augmentation, Batch, Round, Samples
 from peer.learning import models
 from peer.learning.batches import Stream
 from peer.learning.evaluation import sketch
@@ -81,20 +81,25 @@ def test_anchors_do_not_move(batch):
     assert inputs.grad.abs().sum(1).bool().tolist() == [True, True, True, False, False]
 
 
-def test_replay_balances_classes_and_shields_the_departed(batch):
+@pytest.mark.parametrize(
+    ("fade", "round", "growth", "faded"),
+    [(0, 50, 1, [1, 1, 1]), (10, 10, 1.08, [0.5, 0.5, 0.5]), (10, 200, 2.6, [0.15, 0.4125, 0.5])],
+)
+def test_replay_balances_classes_and_shields_the_departed(batch, fade, round, growth, faded):
     inputs, module, logits = batch
     method, loss = objective(
         module,
         train={"balance": True, "shield": 0.01, "margin": 2},
-        synthetic={"use": "replay", "weight": 0.3},
+        synthetic={"use": "replay", "weight": 0.3, "fade": fade},
     )
     counts = {0: np.array([30, 10, 0]), 1: np.array([30, 0, 0]), 2: np.array([0, 30, 50])}
     method.members_changed(counts, gone={2})
+    method.enter(Round(round))
     weights = [40 / 60 * 2 / 3, 40 / 40 * 2 / 3]
-    logits = np.array(logits) - [0, 1.5, 2]
+    logits = np.array(logits) - growth * np.array([0, 1.5, 2])
     offsets = np.log([1.01, 0.26, 0.01])
     real = np.mean([weights[LABELS[i]] * cross_entropy(logits[i] + offsets, LABELS[i]) for i in range(3)])
-    replayed = np.mean([cross_entropy(logits[i], LABELS[i]) for i in (3, 4)])
+    replayed = np.mean([faded[LABELS[i]] * cross_entropy(logits[i], LABELS[i]) for i in (3, 4)])
     assert loss(inputs, 3).item() == pytest.approx(real + 0.3 * replayed)
 
 
@@ -106,6 +111,7 @@ def test_the_rate_warms_up_and_falls():
 def test_relays_update_follows_its_formulas():
     data = shard(6)
     train = {"local_steps": 1, "lr": 0.3, "clip": 0.4, "centre": True, "averaging": 0.1, "drift": 0.7}
+    train["settle"] = 4
     learner = linear_learner(data, train=train, exchange={"gain": 1.4, "momentum": 0.6})
     model = learner.model.values.numpy().astype(float)
     iterate, drift, speed = model.copy(), 0, 0
@@ -121,7 +127,7 @@ def test_relays_update_follows_its_formulas():
         drift = drift * (link != "restart") + 0.7 * pull / 0.3
         speed = 0.6 * speed * (link == "up") + pull
         iterate = iterate + 1.4 * speed
-        model += 0.1 * (iterate - model)
+        model += max(0.1, 0.5 * (1 - round / 4)) * (iterate - model)
         assert learner.model.values.numpy() == pytest.approx(model, abs=1e-5)
 
 
