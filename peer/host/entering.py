@@ -110,7 +110,9 @@ def _fetch_files(bundle: Bundle, visitor: Visitor, sizes: dict[str, int], invita
     if bundle.spec.exists() and handout.Terms.of(bundle) == terms:
         return
     files = {name: size for name, size in sizes.items() if handout.may_be_handed_out(name)}
-    mismatch = ConnectionError(f"{visitor.attempt} has other settings or files than the invitation names")
+    mismatch = InputError(
+        f"{visitor.attempt} has other settings or files than the invitation names; ask for a new one"
+    )
     if files.get(handout.SPEC, 0) > MAX_SPEC_BYTES or sum(files.values()) > terms.size + MAX_SPEC_BYTES:
         raise mismatch
     with tempfile.TemporaryDirectory(prefix=".fetching-", dir=bundle.home) as scratch:

@@ -1,7 +1,7 @@
 """Makes and checks members' keys, and gives them in the form that CURVE takes: 40 characters of Z85."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import zmq
 from zmq.utils import z85
@@ -15,11 +15,16 @@ from protocol.record.folder import RunFolder
 FIRST_SIGNING_FORMAT = 3
 
 
-def make_keys(run: RunFolder, spec: RunSpec, nodes: Iterable[int]) -> None:
-    """A secret key that exists is kept. An older run gets the kind of key that its other members have."""
+def make_keys(run: RunFolder, spec: RunSpec, nodes: Sequence[int]) -> None:
+    """A secret key that exists is kept, and new ones are of its kind.
+
+    A run that has begun and lost all its keys goes on unsigned: new keys would disown what it has stored.
+    """
+    kept = [key_files.read_secret(run, node) for node in nodes if run.secret_key(node).exists()]
+    is_new = spec.open or not any(run.peer(node).events.exists() for node in nodes)
+    signs = bool(key_files.signing_key(kept[0])) if kept else is_new and spec.version >= FIRST_SIGNING_FORMAT
     for node in nodes:
         if not run.secret_key(node).exists():
-            signs = spec.version >= FIRST_SIGNING_FORMAT
             new = key_files.as_text(Identity.generate().seed) if signs else zmq.curve_keypair()[1].decode()
             key_files.write_key(run.secret_key(node), new, 0o600)
         key_files.write_key(run.public_key(node), _public_of(key_files.read_secret(run, node)))

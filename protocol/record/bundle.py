@@ -22,7 +22,7 @@ NO_DATA = "none"  # such a source: the member only relays
 _LOCAL: dict = {
     **dict.fromkeys(("addresses", "device", "cuda_graphs", "evaluation", "checkpoints"), True),
     **dict.fromkeys(("version", "method", "task", "from_run", "warnings"), True),
-    "data": {"source", "partition", "folders", "test", "summaries"},
+    "data": {"source", "partition", "folders", "test", "summaries", "holdout"},
     "model": {"name", "pretrained"},
     "network": {"startup", "restart_after"},
 }

@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 
 from protocol.config.plugin import plugin_of
-from protocol.config.presets import overlay
+from protocol.config.presets import Tree, overlay
 from protocol.config.spec import RunSpec
 from protocol.errors import InputError
 from protocol.privacy.terms import budget_lines
@@ -43,7 +43,9 @@ def files_of(bundle: Bundle, spec: RunSpec) -> dict[str, Path]:
 
 def for_newcomer(spec: RunSpec) -> RunSpec:
     """Without what is another machine's own, so that no path is read on its word."""
-    data = {"source": "", "summaries": [], "folders": [OWN_DATA] * spec.nodes}
+    data: Tree = {"source": "", "summaries": [], "folders": [OWN_DATA] * spec.nodes}
+    if spec.privacy.epsilon is not None and not spec.data.folders:  # its founders' shards were dealt
+        data["holdout"] = "content"
     return RunSpec.checked(overlay(spec.model_dump(), {"data": data, "device": "auto"}))
 
 
@@ -93,7 +95,7 @@ def _lines(spec: RunSpec) -> list[str]:
         f"by {label(spec.method)}, for {spec.train.rounds:,} rounds",
         *([f"it learns to predict: {learnt}"] if learnt else []),
         f"other members get {', '.join(shared[:-1])} and {shared[-1]}; no raw sample is sent",
-        *budget_lines(spec),
+        *budget_lines(spec, invited=True),
         *(f"its {role} is Python code, which runs only once you have named it" for role in spec.plugins),
         *(["members are scored on a common test set; name your copy with --test"] if spec.data.test else []),
     ]

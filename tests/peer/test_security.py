@@ -104,7 +104,7 @@ def test_bad_models_are_dropped_and_logged_and_the_run_goes_on(tmp_path):
 def offer(mock, held):
     """Have peer 0 ask for a set, and answer with `held`."""
     mock.send(m.Catalog(64, ((held.origin, 0, held.size, 0, False),)))
-    mock.hear(lambda message: message == m.Want(((held.origin, held.size),)))
+    mock.hear(lambda message: message == m.Want(((held.origin, 0, held.size),)))
     mock.send(held)
 
 
@@ -129,7 +129,7 @@ def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
             facts = ((0, 1, m.LOST), (2, 1, m.LOST), (7, 1, m.LEFT))
             wild = absurd(replace(model(round), facts=facts), draws)
             mock.send(
-                replace(wild, round=round), absurd(m.Want(((0, 1), (1, 1))), draws), absurd(good, draws)
+                replace(wild, round=round), absurd(m.Want(((0, 0, 1), (1, 0, 1))), draws), absurd(good, draws)
             )
             mock.send(m.Status(round, round))
             mock.wait_for("round", round + 1)

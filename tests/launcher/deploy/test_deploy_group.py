@@ -124,7 +124,7 @@ def test_a_member_comes_back_with_other_data_and_has_forgotten_who_left_meanwhil
 
 def test_three_of_five_behind_nat_end_within_a_point_of_an_open_run(network, tmp_path):
     rounds, shares = 200, [range(2 * turn, 2 * turn + 2) for turn in range(5)]
-    options = [*QUICK, "--rounds", rounds, "--set", "network.silence=30"]
+    options = [*QUICK, "--rounds", rounds, "--batch-size", 64, "--set", "network.silence=30"]
     with Group(tmp_path, network) as group:
         behind, routers = zip(*(network.add_host_behind_nat() for _ in range(3)), strict=True)
         first, second, *hidden = members = [
