@@ -16,6 +16,7 @@ from launcher.runs import children
 from launcher.runs.ports import reserve_ports
 from peer.net import control
 from peer.net.keys import curve_public, curve_secret, make_keys
+from protocol.config.presets import overlay
 from protocol.config.spec import Address
 from protocol.directory.credentials import Credentials
 from protocol.record.entries import read_directory
@@ -33,13 +34,15 @@ def model(round, value=0.0, values=SIZES.values):
 
 
 class Mock:
-    def __init__(self, out, method, rounds, ports, context):
+    def __init__(self, out, method, rounds, ports, context, changes):
         flags = {"nodes": 3, "partition": "iid", "device": "cpu", "model": running.LINEAR[1]}
         asked = request.gather(None, method=method, rounds=rounds, topology="ring", **flags)
         settings = {"network.silence": 100, "network.startup": 100, "synthetic.iterations": 1}
         spec = plan(request.stack(asked, request.layer(settings))).spec
         addresses = [Address(port=holder.getsockname()[1]).model_dump() for holder in ports]
-        self.spec = spec.checked(spec.model_dump() | {"addresses": addresses, "edges": [(0, 1), (1, 2)]})
+        self.spec = spec.checked(
+            overlay(spec.model_dump(), {"addresses": addresses, "edges": [(0, 1), (1, 2)]}, changes)
+        )
         self.out, self.run, self.codec = out, RunFolder(out), Encoding(self.spec, SIZES)
         self._context, self._sockets = context, []
         out.mkdir()
@@ -108,9 +111,10 @@ class Mock:
 
 
 @contextlib.contextmanager
-def mocked(out, method, rounds):
+def mocked(out, method, rounds, **changes):
+    """`changes` are to run.json."""
     ports, context = reserve_ports(3), zmq.Context()
-    mock = Mock(out, method, rounds, ports, context)
+    mock = Mock(out, method, rounds, ports, context, changes)
     try:
         mock.answer()
         mock.hear(lambda _: True)
