@@ -182,7 +182,7 @@ def main() -> None:
     faults = [FAULTS[turn % len(FAULTS)] for turn in range(arguments.faults)]
     random.Random(arguments.seed).shuffle(faults)
     with network_of(0, folder / "network") as network, Group(folder, network) as group:
-        chaos = Chaos(group, network, arguments.seed, [*options, "--set", "synthetic.iterations=1"])
+        chaos = Chaos(group, network, arguments.seed, [*options, "--set", "synthetic.iterations=0"])
         for fault in faults:
             chaos.strike(fault)
             print(dict(chaos.tally), flush=True)

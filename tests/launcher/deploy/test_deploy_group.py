@@ -21,8 +21,14 @@ from protocol.errors import InputError
 from protocol.record import events as e
 
 # ruff: noqa: F811
-QUICK = ["--model", "linear", "--epsilon", "none", "--eval-every", 0, "--set", "synthetic.iterations=1"]
+QUICK = ["--model", "linear", "--epsilon", "none", "--eval-every", 0, "--set", "synthetic.iterations=0"]
 ENDLESS = ["--rounds", 100_000, "--set", "network.pace=0.05", "--set", "network.silence=30"]
+
+
+@pytest.fixture(autouse=True)
+def sleeping_threads(monkeypatch):
+    """Each member takes all cores for its own, and its idle threads would spin on them."""
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @contextlib.contextmanager
@@ -175,7 +181,11 @@ def test_the_manuals_page_on_groups(tmp_path):
     with reserve_ports(1)[0] as one, reserve_ports(1)[0] as other:
         for usual, holder in ((7400, one), (7401, other)):
             script = script.replace(f":{usual}", f":{holder.getsockname()[1]}")
-        shell(script, tmp_path)
+        try:
+            shell(script, tmp_path)
+        finally:
+            for name in ("north", "south", "east"):
+                running.kill_all(tmp_path / name / "run")
     result = running.summary(tmp_path / "south/run")
     assert {peer["name"]: peer["state"] for peer in result["peers"]} == {
         "north": "left",
