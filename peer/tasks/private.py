@@ -60,7 +60,7 @@ class _Standardized:
         record = schema.preprocessing
         has_label_scale = not schema.classes and record.get("label_std") is not None
         self.is_known = scale is not None and bool(schema.classes or has_label_scale)
-        self.of_inputs, self.of_labels = scale or Scale(0, 1), Scale(0, 1)
+        self.of_inputs, self.of_labels = Scale(*scale or (0, 1)), Scale(0, 1)  # a user's may be a plain pair
         if has_label_scale:
             self.of_labels = Scale(np.array(record["label_mean"]), np.array(record["label_std"]))
         self.inputs = self.of_inputs.standardize(shard.inputs)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from running import start
 from sklearn.linear_model import LinearRegression
 
 from peer.data.records import Samples
@@ -85,6 +86,18 @@ def test_private_moments_solve_nearly_the_exact_head(labels):
     assert heads[1] == pytest.approx(heads[0], abs=0.15 * float(heads[0].max()))
     assert not np.array_equal(*heads)
     assert not len(method.condense_privately(shard, 0 * task.counts(shard.labels), Budget(NOISE), 0).samples)
+
+
+def test_real_peers_keep_a_leavers_class_by_its_private_moments(tmp_path):
+    labels = np.arange(len(PLAIN)) % 3
+    inputs = PLAIN + 4 * np.eye(4)[labels]
+    np.savez(
+        tmp_path / "data.npz", x_train=inputs, y_train=labels, x_test=inputs, y_test=labels, groups=labels
+    )
+    options = ["--dataset", tmp_path / "data.npz", "--partition", "groups", "--method", "moments"]
+    result = start(tmp_path / "run", *options, "--epsilon", 2, "--rounds", 5, churn=[{"node": 0, "round": 0}])
+    assert result["metrics"]["accuracy"]["mean"] > 0.97
+    assert 1.9 < result["privacy"]["epsilon"] <= 2
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 200, 64)])
