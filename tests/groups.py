@@ -1,6 +1,7 @@
 """Open runs on the fake network, and what to read off them."""
 
 from functools import partial
+from itertools import pairwise
 
 import networkx as nx
 from networks import make_spec
@@ -45,7 +46,7 @@ def last_mixing(group, rounds=3):
 
 def longest_round(group, me):
     times = [event["time"] for event in group.events(me, "round")]
-    return max(later - earlier for earlier, later in zip(times, times[1:], strict=False))
+    return max(later - earlier for earlier, later in pairwise(times))
 
 
 def view_of(group, me):
