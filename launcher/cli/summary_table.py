@@ -36,7 +36,7 @@ def print_summary(summary: dict[str, Any], every_peer: bool = False) -> None:
     main = next(iter(summary["metrics"]), "accuracy")
     for heading in ("round", "samples", *(("test %", "departed %") if main == "accuracy" else (main,))):
         table.add_column(heading, justify="right")
-    members = {member["id"]: member for member in summary.get("members", ())}
+    members = {member["id"]: member for member in summary.get("members", ()) if "address" in member}
     if members:
         table.add_column("address", overflow="fold")
     for peer in peers:

@@ -105,13 +105,14 @@ def topology(run: Run, stories: dict[int, Story]) -> Chart:
     graph = nx.empty_graph(run.histories)
     graph.add_edges_from(spec.edges)
     members = len(graph)
-    if nx.density(graph) > 0.6 or not nx.is_connected(graph):
-        places = nx.circular_layout(graph)
-    elif members <= 100:
-        places = nx.kamada_kawai_layout(graph)
-    else:
-        places = nx.spring_layout(graph, seed=0)
     links = {(min(a, b), max(a, b)) for a, told in stories.items() for b in told.linked if b in graph}
+    laid_out = nx.compose(graph, nx.Graph(sorted(links))) if spec.open else graph
+    if nx.density(laid_out) > 0.6 or not nx.is_connected(laid_out):
+        places = nx.circular_layout(laid_out)
+    elif members <= 100:
+        places = nx.kamada_kawai_layout(laid_out)
+    else:
+        places = nx.spring_layout(laid_out, seed=0)
     added = [link for link in sorted(links) if not graph.has_edge(*link) and gone.isdisjoint(link)]
     figure = canvas(HALF, 4.4)
     axes = figure.subplots()
@@ -143,6 +144,7 @@ def topology(run: Run, stories: dict[int, Story]) -> Chart:
         x, y = places[node]
         axes.text(x, y, short(spec.name(node), 14), ha="center", va="center", size=8)
     axes.margins(0.1)
+    axes.autoscale_view()
     axes.set_axis_off()
     figure.legend(loc="outside upper center", ncols=5, markerscale=7 / size**0.5, columnspacing=1)
     caption = (

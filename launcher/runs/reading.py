@@ -13,7 +13,7 @@ from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
 from protocol.record.history import History
 from protocol.record.resume import awaits_scoring, is_over
-from protocol.record.roster import learners, logged_here, whole_roster
+from protocol.record.roster import latest_news, learners, logged_here, whole_roster
 from protocol.record.summary import summarize
 
 
@@ -112,6 +112,9 @@ class Run:
 
     def _allow_for_other_machines(self, summary: dict[str, Any]) -> None:
         """A member without a log here may be well elsewhere. In a group, it is as this machine last heard."""
+        news = latest_news(self.histories)
+        for member in summary["members"]:  # a collector is not told these
+            member["address"] = news[member["id"]].address
         heard = {member["id"]: member["state"] for member in summary["members"]}
         for peer in filter(None, [*summary["peers"], summary["aggregator"]]):
             if not self.histories[peer["id"]].lives:

@@ -121,7 +121,7 @@ def _peer(spec: RunSpec, node: int, history: History, state: str) -> dict[str, A
 
 
 def _member(news: e.Member) -> dict[str, Any]:
-    known = ("name", "state", "address", "rights", "forgotten", "round")
+    known = ("name", "state", "rights", "forgotten", "round")
     return {"id": news.member, **{key: getattr(news, key) for key in known}}
 
 

@@ -177,7 +177,8 @@ def test_the_manuals_page_on_groups(tmp_path):
             f"until grep -qs 'idle.:null' {name}/run/peers/*/events.jsonl; do kill -0 $!; sleep 0.2; done"
         )
         script = script.replace(command, f"{trains}\n{command}")
-    assert "--epsilon none" not in text
+    assert "--epsilon none" not in text and "pace=0.5" in script
+    script = script.replace("pace=0.5", "pace=0.25")  # no reader has to type meanwhile
     with reserve_ports(1)[0] as one, reserve_ports(1)[0] as other:
         for usual, holder in ((7400, one), (7401, other)):
             script = script.replace(f":{usual}", f":{holder.getsockname()[1]}")

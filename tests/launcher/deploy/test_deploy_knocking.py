@@ -4,14 +4,17 @@ import os
 import socket
 import threading
 
+import networkx as nx
 import pytest
 import running
 from mock_peer import SIZES
+from networks import make_spec
 
 from experiments.group import DIGITS, Group
 from launcher import api
 from launcher.deploy.choices import Choices
 from peer.net.door import Door
+from peer.net.keys import make_keys
 from peer.net.reach import Attempt, findings, try_all
 from peer.net.transport import Transport
 from peer.runtime.context import Context
@@ -20,6 +23,7 @@ from protocol.config.spec import Address
 from protocol.errors import InputError
 from protocol.record import events as e
 from protocol.record.bundle import Bundle
+from protocol.record.folder import RunFolder
 from protocol.wire.encoding import Encoding
 
 MODEL = """
@@ -149,3 +153,17 @@ def test_an_open_port_is_told_from_a_closed_one():
 def test_a_bad_address_is_named(options, fault):
     with pytest.raises(InputError, match=fault):
         Choices.given(**options).address()
+
+
+def test_only_a_planned_late_members_key_may_come_after_the_start(tmp_path):
+    addresses = [{"port": 7400 + node} for node in range(3)]
+    spec = make_spec(nx.path_graph(3), events=[{"node": 2, "round": 5, "kind": "join"}], addresses=addresses)
+    make_keys(run := RunFolder(tmp_path), spec, range(3))
+    late = run.public_key(2).rename(tmp_path / "late")
+    members = Members(Context(spec, SIZES, run, 0, None, None))
+    assert members.contacts().keys() == {0, 1} and not list(members.find_keys())
+    late.rename(run.public_key(2))
+    assert [found.member for found in members.find_keys()] == [2] and 2 in members.contacts()
+    run.public_key(1).unlink()
+    with pytest.raises(InputError, match=r"lacks 1\.key"):
+        Members(Context(spec, SIZES, run, 0, None, None))
