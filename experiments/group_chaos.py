@@ -8,6 +8,7 @@ import random
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import networkx
@@ -86,8 +87,9 @@ class Chaos:
         for member in was_down:
             self._down.remove(member)
             member.start()
+        sign = e.Ready if self._split else e.RoundClosed  # one that is cut off waits for its neighbours
         for member in was_down:
-            member.until(lambda: member.events(e.RoundClosed, member.started))  # noqa: B023
+            member.until(partial(member.events, sign, member.started))
 
     def _apply(self, fault: str, victim: Member) -> None:
         match fault:
@@ -143,7 +145,7 @@ class Chaos:
             return knows and held == editions | newest
 
         for member in self.present:
-            member.until_it_mixes(3).until(lambda: agrees(member))  # noqa: B023
+            member.until_it_mixes(3).until(partial(agrees, member))
         self.present[0].until(self._is_one_network)
         for member in (member for member, state in self.gone.items() if state == "removed"):
             assert member.process and member.process.wait(60) in (1, 2), f"{member.name} has not stopped"
