@@ -23,7 +23,7 @@ def ring_neighbours(
 
     wanted: set[int] = set()
     seen: set[int] = set()
-    for start in filter(absent, spec.neighbours[me]):
+    for start in filter(absent, spec.planned_neighbours(me)):
         if start in seen:
             continue
         region, rim = [start], set()
