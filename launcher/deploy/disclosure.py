@@ -91,7 +91,8 @@ def _flows(spec: RunSpec, nodes: Sequence[int], others: Sequence[int]) -> Iterat
 
 
 def _where(spec: RunSpec, node: int) -> str:
-    return f"{spec.name(node)} at {spec.addresses[node]}" if node < len(spec.addresses) else spec.name(node)
+    listens = node < len(spec.addresses) and node not in spec.dial_out
+    return f"{spec.name(node)} at {spec.addresses[node]}" if listens else spec.name(node)
 
 
 def _spent(run: RunFolder, spec: RunSpec, node: int) -> Iterator[str]:

@@ -49,16 +49,6 @@ def states(member):
     return api.status(member.home).members
 
 
-def recalls(member):
-    """Of each class, by the model that the member has saved."""
-    with np.load(member.data) as file:
-        np.savez(path := member.data.with_name("test.npz"), images=file["x_test"])
-        labels = file["y_test"]
-    rows = api.predict(member.home, path, peer=member.name)
-    right = np.array([int(row["prediction"]) for row in rows]) == labels
-    return [right[labels == label].mean() for label in range(10)]
-
-
 def test_invited_members_replace_every_founder_and_keep_their_classes(tmp_path):
     with Group(tmp_path) as group:
         lab, bo, cy = (group.member(name, listens=name == "bo") for name in ("lab", "bo", "cy"))
@@ -98,9 +88,10 @@ def test_invited_members_replace_every_founder_and_keep_their_classes(tmp_path):
 
 
 def test_a_member_comes_back_with_other_data_and_has_forgotten_who_left_meanwhile(tmp_path):
+    moments = ["--method", "moments", "--model", "linear", "--epsilon", "none"]
     with Group(tmp_path) as group:
         hub, ada, bo = (group.member(name, listens=name == "hub") for name in ("hub", "ada", "bo"))
-        group.found(hub, (), "--method", "moments", "--model", "linear", "--epsilon", "none", *ENDLESS)
+        group.found(hub, (), *moments, *ENDLESS)
         for member, classes in ((ada, range(5)), (bo, range(5, 8))):
             member.join(hub.invite(member.name), classes)
         bo.until_it_mixes()
@@ -117,15 +108,20 @@ def test_a_member_comes_back_with_other_data_and_has_forgotten_who_left_meanwhil
         ada.start().until_it_mixes(3)
         hub.until(lambda: 9 in hub.events(e.SetArrived)[-1].classes)
         assert bo.id not in ada.sets
+        hub.until_it_mixes(3)
 
         api.remove(hub.home, "ada", say=said.append)
         ada.ends_with(1)
         assert "removed" in ada.printed and "removed by hub" in ada.run("join", ada.home, expect=2)
         hub.interrupt()
         assert states(hub) == {"hub": "suspended", "ada": "removed", "bo": "left"}
-        hub.data = ada.data
-        known = recalls(hub)
-        assert min(*known[:5], known[9]) > 0.7 and max(known[5:9]) == 0
+
+    alone = ["--set", f"data.folders={json.dumps([str(ada.data)])}", "--rounds", 2]
+    running.start(tmp_path / "never", *moments, *DIGITS, *alone)
+    expected = running.weights(tmp_path / "never", 0)
+    for member in (hub, ada):
+        for name, found in running.weights(member.home / "run", member.id).items():
+            assert np.abs(found).max() > 0 and np.allclose(found, expected[name], atol=1e-5)
 
 
 def test_three_of_five_behind_nat_end_within_a_point_of_an_open_run(network, tmp_path):
