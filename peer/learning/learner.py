@@ -208,6 +208,8 @@ class Learner:
         keep_variances_positive(self.model)
 
     def adopt(self, arrivals: Sequence[Arrival]) -> None:
+        if self._settings.trades_statistics:  # its model follows from the sets alone
+            return
         received = as_mean(
             self._admitted(arrivals), arrivals, self._settings.exchange.strategy == "federated"
         )

@@ -88,7 +88,7 @@ def test_invited_members_replace_every_founder_and_keep_their_classes(tmp_path):
 
 
 def test_a_member_comes_back_with_other_data_and_has_forgotten_who_left_meanwhile(tmp_path):
-    moments = ["--method", "moments", "--model", "linear", "--epsilon", "none"]
+    moments = ["--method", "moments", "--model", "linear", "--epsilon", "none", "--set", "data.min_count=1"]
     with Group(tmp_path) as group:
         hub, ada, bo = (group.member(name, listens=name == "hub") for name in ("hub", "ada", "bo"))
         group.found(hub, (), *moments, *ENDLESS)
@@ -114,6 +114,7 @@ def test_a_member_comes_back_with_other_data_and_has_forgotten_who_left_meanwhil
         ada.ends_with(1)
         assert "removed" in ada.printed and "removed by hub" in ada.run("join", ada.home, expect=2)
         hub.interrupt()
+        assert not any(each.topic == "limit" for each in ada.events(e.Warned))
         assert states(hub) == {"hub": "suspended", "ada": "removed", "bo": "left"}
 
     alone = ["--set", f"data.folders={json.dumps([str(ada.data)])}", "--rounds", 2]

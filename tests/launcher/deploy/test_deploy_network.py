@@ -91,7 +91,8 @@ def test_any_order_a_late_name_and_a_forwarded_port_give_the_local_models(networ
     assert not any(events(homes[0] / "run", node, "end") for node in range(3))
     network.add_name("late.test", network.address(1))
     outputs = finish(processes)
-    assert re.search(r'unreachable +neighbour="b-[01]" address="late.test:740[34]"', outputs[2])
+    assert re.search(r'unreachable +neighbour="b-[01]" address="late.test:740[34]"', outputs[1])
+    assert "cannot reach b-0 at late.test:7403 (the name does not resolve" in outputs[2]
     assert re.search(r"counter packets [1-9]", network.nft(2, "list ruleset"))
 
     launcher("collect", out)
@@ -119,15 +120,8 @@ def test_a_partition_heals(network, tmp_path):
     options += ["--rounds", "100000", "--model", f"{PLUGINS}:paced", "--set", "network.silence=3"]
     homes = bundles(out, plain_hosts(network), *options)
     processes = [join(network, host, home, STEP_SECONDS="0.05") for host, home in enumerate(homes)]
-    cut = [
-        (homes[2] / "run", 4, 3),
-        (homes[2] / "run", 5, 0),
-        (homes[1] / "run", 3, 4),
-        (homes[0] / "run", 0, 5),
-    ]
     wait_for_round(homes[2] / "run", 4, 5)
 
-    split = time.time()
     network.nft(
         2,
         """table ip cut {
@@ -136,21 +130,26 @@ def test_a_partition_heals(network, tmp_path):
         }""",
     )
 
-    def across(since, verdict):
-        """The fewest rounds, of any end of a cut edge, that have dealt with the other end like this."""
+    def rounds(since, across):
+        """The fewest rounds, of either side, in which it has or has not merged a model of the other side."""
         return min(
             sum(
-                event["time"] > since and str(other) in map(str, event[verdict])
-                for event in events(run, node, "round")
+                event["time"] > since
+                and across == any((other < 4) != (node < 4) for other in event["merged"])
+                for node in side
+                for event in events(homes[node // 2] / "run", node, "round")
             )
-            for run, node, other in cut
+            for side in (range(4), range(4, 6))
         )
 
-    wait_for(lambda: across(split, "skipped") >= 10)  # each side goes on without the other
+    wait_for(lambda: min(len(events(homes[node // 2] / "run", node, "lost")) for node in (0, 4)))
+    apart = time.time()
+    wait_for(lambda: rounds(apart, across=False) >= 40)  # each side goes on without the other
+    assert rounds(apart, across=True) == 0
     assert len(re.findall(r"counter packets [1-9]", network.nft(2, "list ruleset"))) == 2
     healed = time.time()
     network.nft(2, "flush ruleset")
-    wait_for(lambda: across(healed, "merged") >= 10, 60)
+    wait_for(lambda: rounds(healed, across=True) >= 10, 60)
 
     launcher("stop", homes[0] / "run")
     finish(processes, expect=130)
