@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from zmq.utils import z85
 
 from peer.net import control
+from peer.net.keys import as_z85
 from peer.net.reach import Attempt, findings, try_all
 from peer.net.visitor import Visitor, listen_at, visiting
 from protocol.config.spec import Address
@@ -65,7 +65,7 @@ def enter(bundle: Bundle, nodes: list[int], address: Address | None, only_lookin
         directory = read_directory(bundle, bundle.read_spec(), nodes[0])
         request, attempts = return_request(directory, identity), _known_members(directory, nodes)
     try_all(attempts)
-    with visiting(z85.encode(identity.curve_secret), attempts) as visitors:
+    with visiting(as_z85(identity.curve_secret), attempts) as visitors:
         lines = list(findings(attempts))
         for visitor in visitors:
             try:
@@ -91,13 +91,13 @@ def enter(bundle: Bundle, nodes: list[int], address: Address | None, only_lookin
 
 
 def _doors_of(invitation: Invitation) -> list[Attempt]:
-    return [Attempt(door.name, z85.encode(curve_key_of(door.key)), door.address) for door in invitation.doors]
+    return [Attempt(door.name, as_z85(curve_key_of(door.key)), door.address) for door in invitation.doors]
 
 
 def _known_members(directory: Directory, nodes: list[int]) -> list[Attempt]:
     others = [directory.members[node] for node in directory.current() if node not in nodes]
     found = [
-        Attempt(directory.name(each.id), z85.encode(each.curve_key), each.address)
+        Attempt(directory.name(each.id), as_z85(each.curve_key), each.address)
         for each in others
         if each.address
     ]

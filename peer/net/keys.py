@@ -48,6 +48,11 @@ def check(run: RunFolder, spec: RunSpec, nodes: Iterable[int]) -> None:
             )
 
 
+@functools.cache  # a peer looks at all keys again whenever the members change
+def as_z85(raw: bytes) -> bytes:
+    return z85.encode(raw)
+
+
 @functools.cache  # a host works them out once, and its peers inherit them
 def curve_public(text: str) -> bytes:
     key = key_files.signing_key(text)

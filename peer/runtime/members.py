@@ -1,10 +1,7 @@
 """A running peer's keys and directory: whom it lets in, where it finds them, and what visitors get."""
 
-import functools
 import time
 from collections.abc import Iterator
-
-from zmq.utils import z85
 
 from peer.net import keys
 from peer.net.connections import Contact
@@ -23,8 +20,6 @@ from protocol.record import handout, key_files
 from protocol.record.bundle import Bundle
 from protocol.record.entries import read_directory, snapshot_of
 
-_as_z85 = functools.cache(z85.encode)  # all keys are looked at again on every change
-
 
 class Members:
     def __init__(self, context: Context) -> None:
@@ -42,7 +37,7 @@ class Members:
             return {n: Contact(keys.curve_public(text), addresses[n]) for n, text in self._founders.items()}
         members = self.credentials.directory.members.values()
         return {
-            each.id: Contact(_as_z85(each.curve_key), each.address, each.state == "member")
+            each.id: Contact(keys.as_z85(each.curve_key), each.address, each.state == "member")
             for each in members
         }
 
