@@ -216,8 +216,6 @@ class Learner:
             keep_variances_positive(self.model)
 
     def _admitted(self, arrivals: Sequence[Arrival]) -> list[Received]:
-        if self._settings.trades_statistics and any(MODEL in arrival.arrays for arrival in arrivals):
-            self.limits.note_own_tensors({MODEL: self.whole_model()})  # which it does not otherwise share
         received = admitted(arrivals, self.limits, self.model.device)
         for peer in {arrival.peer for arrival in arrivals} - {other.peer for other in received}:
             self.forget_link(peer)

@@ -78,7 +78,9 @@ class Limits:
         if (source := Source("tensors", member)) in self._barred:
             return False
         length, total = self._lengths(arrays)
-        if length > LONGEST_MODEL * (1 + self._own_length):
+        # A model that is solved from statistics starts at zero and is never sent, so it gives no measure.
+        has_measure = self._own_length > 0 or not self._task.run.trades_statistics
+        if has_measure and length > LONGEST_MODEL * (1 + self._own_length):
             self._warn(member, f"sent weights {LONGEST_MODEL:,.0f} times too large, which were left out")
             return False
         self._push[member] += weight * (total - self._own_total)
