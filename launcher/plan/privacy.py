@@ -56,6 +56,8 @@ def suited_to_budget(settings: Settings, asked: Tree, questions: Questions) -> S
         changes = ON_SETS | (ON_VECTOR_SETS if is_relay and settings.model.features else {})
     elif settings.training_share:
         changes = {"train.batch_size": BATCH_SIZE}
+        if settings.synthetic.use == "off":  # with no samples to measure, whitening only slows the steps
+            changes["train.whiten"] = 0
         if settings.training_share == 1 and train.optimizer == "sgd" and not train.averaging:
             changes["train.lr"] = round(STEP_LENGTH * (1 - train.momentum) / settings.privacy.clip, 8)
     chosen = [asked]

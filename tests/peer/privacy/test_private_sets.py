@@ -6,6 +6,7 @@ import torch
 from running import start
 from sklearn.linear_model import LinearRegression
 
+from launcher.plan import planning, request
 from peer.data.records import Samples
 from peer.learning.flat import FlatModel
 from peer.methods.method import Peer
@@ -130,6 +131,11 @@ def test_a_private_set_keeps_within_what_peers_take(labels):
     task = task_of(schema, synthetic={"budget": 3600})
     made = task.condense_privately(shard, task.counts(shard.labels), Budget(NOISE), 0, "cpu").samples
     assert 3400 < made.inputs.nbytes + (0 if task.classes else made.labels.nbytes) <= 3600
+
+
+def test_relay_whitens_under_a_budget_only_where_it_has_sets_to_measure():
+    asked = (request.gather(None, ["privacy.epsilon=8", f"synthetic.use={use}"]) for use in ("replay", "off"))
+    assert [bool(planning.plan(each).spec.train.whiten) for each in asked] == [True, False]
 
 
 def test_token_ids_get_no_set_and_cost_nothing():
