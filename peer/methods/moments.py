@@ -19,7 +19,7 @@ UNSEEN = -1e4  # the logit of a class that no member has
 
 
 class Moments(Method):
-    unsaved = ("head", "solution", "sets")
+    unsaved = ("head", "solution", "sets", "has_solved")
 
     class Settings(api.Settings):
         shrinkage: float = api.Field(gt=0)  # classes: this share of the mean variance is added to each
@@ -39,6 +39,7 @@ class Moments(Method):
             )
         self.solution = self.model.weights.clone()
         self.sets: Mapping[int, Samples] = {}
+        self.has_solved = False
 
     def set_format(self) -> SetFormat:
         row = (1 + self.head.in_features,)
@@ -154,6 +155,9 @@ class Moments(Method):
             self.head.weight.data.copy_(weight)
             self.head.bias.data.copy_(bias)
             self.solution.copy_(self.model.weights)
+            self.has_solved = True
+        elif self.has_solved:  # the last member with samples has been forgotten
+            self.model.weights.copy_(self.solution.zero_())
 
     def _discriminant(self, counts: Tensor, rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Linear discriminant analysis: a Gaussian for each class, all with one covariance."""

@@ -89,6 +89,16 @@ def test_private_moments_solve_nearly_the_exact_head(labels):
     assert not len(method.condense_privately(shard, 0 * task.counts(shard.labels), Budget(NOISE), 0).samples)
 
 
+def test_nothing_is_left_of_the_last_moments_that_are_forgotten():
+    schema, shard = SHARDS["classes"]
+    method = moments_for(schema)
+    held = method.condense(shard, 0).samples
+    for sets in ({0: held.head(0), 1: held}, {0: held.head(0)}):
+        method.sets_changed(sets)
+        method.train_step(None)
+        assert method.model.weights.any() == (1 in sets)
+
+
 def test_real_peers_keep_a_leavers_class_by_its_private_moments(tmp_path):
     labels = np.arange(len(PLAIN)) % 3
     inputs = PLAIN + 4 * np.eye(4)[labels]
