@@ -1,9 +1,12 @@
-"""A model and two data sets for relay-everywhere.toml."""
+"""A model and two tasks for relay-everywhere.toml."""
 
 import numpy as np
 import torch
 from sklearn import datasets
+from sklearn.preprocessing import scale
 from torch import nn
+
+from peer import api
 
 WIDTH, PATCHES_A_SIDE = 48, 4
 
@@ -31,13 +34,17 @@ def transformer(shape: tuple[int, ...], classes: int) -> nn.Module:
     return Transformer(shape, classes)
 
 
-def friedman() -> tuple[np.ndarray, np.ndarray]:
-    """A number from four others, by the second of Friedman's benchmark functions."""
-    inputs, labels = datasets.make_friedman2(2000, noise=50, random_state=0)
-    return inputs, labels
+class Friedman(api.Task):
+    """A number from ten others, of which five matter, by the first of Friedman's benchmark functions."""
+
+    def load(self, source: str) -> api.Dataset:
+        inputs, labels = datasets.make_friedman1(2000, noise=1, random_state=1)
+        return api.Dataset(api.Samples(scale(inputs).astype(np.float32), scale(labels)))
 
 
-def clusters() -> tuple[np.ndarray, np.ndarray]:
+class Clusters(api.Task):
     """Six classes of two clusters each, in 30 dimensions of which 20 tell nothing new."""
-    inputs, labels = datasets.make_classification(3000, 30, n_informative=10, n_classes=6, random_state=0)
-    return inputs, labels
+
+    def load(self, source: str) -> api.Dataset:
+        inputs, labels = datasets.make_classification(3000, 30, n_informative=10, n_classes=6, random_state=0)
+        return api.Dataset(api.Samples(scale(inputs).astype(np.float32), labels))
