@@ -35,7 +35,7 @@ class Spectrum(Pixels):
 
     def __init__(self, reals: list[Tensor], classes: Tensor) -> None:
         self._shape = reals[0].shape[1:]
-        self._bases = [_cosines(n).to(classes.device) for n in self._shape]
+        self._bases = [cosine_basis(n).to(classes.device) for n in self._shape]
         self._classes, self._class_of = classes, classes.argmax(0)
         coefficients = (self._analyse(real) for real in reals)
         moments = torch.stack(
@@ -69,7 +69,7 @@ class Spectrum(Pixels):
         return _transform(coefficients.view(-1, *self._shape), [basis.T for basis in self._bases])
 
 
-def _cosines(n: int) -> Tensor:
+def cosine_basis(n: int) -> Tensor:
     k = torch.arange(n, dtype=torch.float32)
     basis = torch.cos(math.pi / n * k[:, None] * (k + 0.5))
     return basis / basis.norm(dim=1, keepdim=True)

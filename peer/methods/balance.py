@@ -52,12 +52,13 @@ class BalancedLoss(Method):
         """Sets help a young model, and hold an older one back, so they fade. An older model also knows them
         by heart, and is less sure of a departed class's real samples, so the margin grows."""
         super().begin_round()
-        weights, margin = self._replay_shares, self.run.train.margin
+        weights, margins = self._replay_shares, self.run.train.margin * self.departed_shares
         if fade := self.run.synthetic.fade:
             least = FADED_HELD + (FADED_DEPARTED - FADED_HELD) * self.departed_shares
             weights = weights * least.clip(min=fade / (fade + self.round.index))
-            margin *= np.interp(self.round.index / fade, (0, GROWN_AFTER), (1, GROWN_MARGIN))
-        self._margins.copy_(torch.from_numpy(margin * self.departed_shares))
+            margins *= np.interp(self.round.index / fade, (0, GROWN_AFTER), (1, GROWN_MARGIN))
+            margins *= self.departed_shares**7  # a tenth of a class's real samples already speaks for it
+        self._margins.copy_(torch.from_numpy(margins))
         self._replay_weights.copy_(torch.from_numpy(weights))
 
     def sample_losses(self, batch: Batch) -> Tensor:

@@ -38,7 +38,8 @@ PRESETS: dict[str, Tree] = {
                 "rounds": 200,
                 "local_steps": 1,
                 "batch_size": 16,
-                "lr": 0.5,
+                "lr": 0.12,
+                "boost": 3,
                 "warmup": 5,
                 "decay": 0.5,
                 "clip": 10,
@@ -95,7 +96,15 @@ LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre":
 # Rows of numbers are cheap, and have faithful sets. Their classes are often lopsided, and count as they
 # occur.
 _RELAY_ON_NUMBERS: Tree = {
-    "train": {"lr": 0.3, "batch_size": 48, "clip": 3, "weight_decay": 0, "prior": 10, "balance": "samples"},
+    "train": {
+        "lr": 0.3,
+        "boost": 1,
+        "batch_size": 48,
+        "clip": 3,
+        "weight_decay": 0,
+        "prior": 10,
+        "balance": "samples",
+    },
     "synthetic": {"batch_size": 24, "fade": 0},
 }
 
@@ -104,7 +113,8 @@ RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
 
 # `relay` as formats 1 and 2 had it. A sweep that was begun then finds its runs by these.
 _FORMER_RELAY: Tree = {
-    "train": {"lr": 0.05, "warmup": 30, "clip": 30, "whiten": 0, "settle": 0, "distil": 0, "weight_decay": 0},
+    "train": {"lr": 0.05, "boost": 1, "warmup": 30, "clip": 30}
+    | dict.fromkeys(("whiten", "settle", "distil", "weight_decay"), 0),
     "synthetic": {"fade": 0},
 }
 FORMER_RELAY: dict[str, Tree] = {

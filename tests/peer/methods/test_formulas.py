@@ -96,7 +96,7 @@ def test_replay_balances_classes_and_shields_the_departed(batch, fade, round, gr
     method.members_changed(counts, gone={2})
     method.enter(Round(round))
     weights = [40 / 60 * 2 / 3, 40 / 40 * 2 / 3]
-    logits = np.array(logits) - growth * np.array([0, 1.5, 2])
+    logits = np.array(logits) - growth * np.array([0, 1.5 * (0.75**7 if fade else 1), 2])
     offsets = np.log([1.01, 0.26, 0.01])
     real = np.mean([weights[LABELS[i]] * cross_entropy(logits[i] + offsets, LABELS[i]) for i in range(3)])
     replayed = np.mean([faded[LABELS[i]] * cross_entropy(logits[i], LABELS[i]) for i in (3, 4)])
@@ -129,6 +129,18 @@ def test_relays_update_follows_its_formulas():
         iterate = iterate + 1.4 * speed
         model += max(0.1, 0.5 * (1 - round / 4)) * (iterate - model)
         assert learner.model.values.numpy() == pytest.approx(model, abs=1e-5)
+
+
+@pytest.mark.parametrize(("members", "boost"), [(2, 3), (6, 2), (16, 1)])
+def test_a_small_network_takes_longer_steps(members, boost):
+    data = shard(6)
+    learner = linear_learner(data, train={"lr": 0.1, "boost": 3})
+    for origin in range(1, members):
+        learner.add_set(origin, data.head(0), [1, 1, 1])
+    before = learner.model.values.numpy().astype(float)
+    learner.train(0, 1, [], ())
+    expected = before - 0.1 * boost * gradient(before, data).ravel()
+    assert learner.model.values.numpy() == pytest.approx(expected, abs=1e-6)
 
 
 def test_fedprox_pulls_towards_the_rounds_start():
