@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from condense.spectrum import cosine_basis as cosine_basis
+from condense.spectrum import cosine_basis
 
 
 class Cosines:
