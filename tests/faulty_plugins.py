@@ -15,7 +15,7 @@ import signal
 import time
 from pathlib import Path
 
-from torch import nn
+from torch import is_grad_enabled, nn
 
 import condense
 
@@ -62,7 +62,7 @@ def _with_faults(module):
     steps, real = itertools.count(), condense.condense
     condense.condense = lambda *args, **options: _at("condense") or real(*args, **options)
     module.register_forward_hook(
-        lambda module, _, output: _at(next(steps), output) if module.training else None
+        lambda module, _, output: _at(next(steps), output) if module.training and is_grad_enabled() else None
     )
     return module
 

@@ -126,7 +126,7 @@ def read_set(path: Path) -> tuple[SyntheticSet, Samples, int]:
         labels = carried[1] if "labels" in file else np.repeat(np.arange(len(per_class)), per_class)
         counts, payload = tuple(file["counts"].tolist()), bytes(join(carried))
         held = SyntheticSet(int(path.stem), int(file["since"]), counts, per_class, packed.shape[1:], payload)
-        if "edition" in file:  # since format 3
+        if "edition" in file or "seal" in file:  # since format 3; one without the other is damage
             held = replace(held, edition=int(file["edition"]), seal=file["seal"].tobytes())
         return held, Samples(packed, labels), int(file["hops"])
 

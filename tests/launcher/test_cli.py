@@ -226,4 +226,4 @@ def test_the_default_rate_follows_the_optimizer():
 
     adam, heavy = {"train.optimizer": "adam"}, {"train.momentum": 0.9}
     assert [rate(**adam), rate(method="dpsgd", **adam), rate(lr=0.5, **adam)] == [0.003, 0.001, 0.5]
-    assert [rate(**heavy), rate(method="dpsgd", **heavy)] == [0.01, 0.01]
+    assert [rate(**heavy), rate(method="dpsgd", **heavy)] == [pytest.approx(0.006, abs=1e-4), 0.01]

@@ -101,7 +101,7 @@ def test_a_false_size_wins_a_bounded_share_of_a_federated_mean(tmp_path):
 def test_a_real_peer_outlives_a_member_that_sends_huge_models_and_false_counts(tmp_path):
     rounds = 24
     with mocked(tmp_path / "run", "relay", rounds) as mock:
-        held = m.SyntheticSet(1, 0, (m.MAX_COUNT,) * 10, (1,) * 10, (1, 2, 7), bytes(140))
+        held = mock.sealed(m.SyntheticSet(1, 0, (m.MAX_COUNT,) * 10, (1,) * 10, (1, 2, 7), bytes(140)))
         mock.send(m.Catalog(64, (m.Offer(1, 0, held.size, 0, False),)))
         mock.hear(lambda message: isinstance(message, m.Want))
         mock.send(held)
