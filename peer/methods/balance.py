@@ -9,6 +9,7 @@ from torch import Tensor
 
 from peer.api import Batch, Method, Peer
 
+BLURRED_FADE = 100  # rounds; the default where sets are blurred. Faithful ones go on helping
 FADED_HELD, FADED_DEPARTED = 0.15, 0.5  # what is left of a replayed sample's weight, by its class
 GROWN_MARGIN, GROWN_AFTER = 2.6, 20  # times `train.margin`, after so many times `synthetic.fade` rounds
 
@@ -18,7 +19,7 @@ class BalancedLoss(Method):
 
     unsaved: ClassVar[Collection[str]] = (
         *("_class_weights", "_replay_weights", "_offsets", "_margins"),
-        *("departed_shares", "_replay_shares"),
+        *("departed_shares", "_replay_shares", "_fade"),
     )
 
     def __init__(self, peer: Peer) -> None:
@@ -30,6 +31,8 @@ class BalancedLoss(Method):
         self._margins = torch.zeros_like(self._class_weights)
         self.departed_shares = np.zeros(self.task.schema.strata)  # of each class's samples
         self._replay_shares = np.ones(self.task.schema.strata)
+        fade = self.run.synthetic.fade
+        self._fade = BLURRED_FADE * self.task.blurs_sets if fade is None else fade
 
     def members_changed(self, counts: Mapping[int, np.ndarray], gone: Collection[int]) -> None:
         super().members_changed(counts, gone)
@@ -49,11 +52,11 @@ class BalancedLoss(Method):
             self._offsets.copy_(torch.from_numpy(np.log(still_held + train.shield)))
 
     def begin_round(self) -> None:
-        """Sets help a young model, and hold an older one back, so they fade. An older model also knows them
+        """Blurred sets help a young model and hold an older one back, so they fade. It also knows them
         by heart, and is less sure of a departed class's real samples, so the margin grows."""
         super().begin_round()
         weights, margins = self._replay_shares, self.run.train.margin * self.departed_shares
-        if fade := self.run.synthetic.fade:
+        if fade := self._fade:
             least = FADED_HELD + (FADED_DEPARTED - FADED_HELD) * self.departed_shares
             weights = weights * least.clip(min=fade / (fade + self.round.index))
             margins *= np.interp(self.round.index / fade, (0, GROWN_AFTER), (1, GROWN_MARGIN))

@@ -66,7 +66,7 @@ def _asked_for(settings: Settings) -> Iterator[tuple[str, type[Method], list[str
         "train.balance": (train.balance, BalancedLoss),
         "train.shield": (train.shield, BalancedLoss),
         "train.margin": (train.margin, BalancedLoss),
-        "synthetic.fade": (settings.synthetic.fade, BalancedLoss),
+        "synthetic.fade": (settings.synthetic.fade != 0, BalancedLoss),
         "train.distil": (train.distil, Distillation),
         "train.boost": (train.boost > 1, BoostedSteps),
         "train.whiten": (train.whiten, WhitenedGradient),

@@ -171,6 +171,10 @@ class Images(Task):
     def evaluation_batch(self, device: str) -> int:
         return max(4, EVALUATION_NUMBERS[device] // math.prod(self.schema.shape[1:]))
 
+    @property
+    def blurs_sets(self) -> bool:
+        return condense.RECIPES[self.run.synthetic.recipe].tiles_for(self.schema.shape) > 1
+
     def set_format(self) -> SetFormat:
         """A synthetic picture may travel at down to a quarter of each side."""
         channels, height, width = shape = self.schema.shape

@@ -186,6 +186,11 @@ class Task:
         """The samples of each class; without classes, all of them."""
         return np.bincount(labels, minlength=len(self.classes)) if self.classes else np.array([len(labels)])
 
+    @property
+    def blurs_sets(self) -> bool:
+        """Whether synthetic samples lose detail on their way, so that they are unlike real ones."""
+        return False
+
     def set_format(self) -> SetFormat:
         schema = self.schema
         sample = ArrayForm(schema.dtype, schema.shape).bytes

@@ -55,7 +55,7 @@ PRESETS: dict[str, Tree] = {
                 "shift": 0.06,
                 "flip": None,  # planning keeps this only for data that is known to allow it
             },
-            "synthetic": {"use": "replay", "weight": 0.7, "fade": 100},
+            "synthetic": {"use": "replay", "weight": 0.7, "fade": None},
             "exchange": {"mixing": "degree-sum", "gain": 1.4, "momentum": 0.6, "repair": True, "catch_up": 5},
         },
     ),
@@ -93,8 +93,7 @@ TASK_PRESETS: dict[str, Tree] = {
 FROZEN: Tree = {"model": {"freeze": True, "features": True}, "train": {"centre": False}}
 LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre": False}, "cuda_graphs": False}
 
-# Rows of numbers are cheap, and have faithful sets. Their classes are often lopsided, and count as they
-# occur.
+# Rows of numbers are cheap. Their classes are often lopsided, and count as they occur.
 _RELAY_ON_NUMBERS: Tree = {
     "train": {
         "lr": 0.3,
@@ -105,7 +104,7 @@ _RELAY_ON_NUMBERS: Tree = {
         "prior": 10,
         "balance": "samples",
     },
-    "synthetic": {"batch_size": 24, "fade": 0},
+    "synthetic": {"batch_size": 24},
 }
 
 # Weight decay would pull pretrained weights towards zero, and so away from what they know.

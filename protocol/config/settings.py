@@ -101,7 +101,7 @@ class Synthetic(Strict):
     source: Literal["synthetic", "real"] = "synthetic"
     batch_size: int = Field(default=8, ge=1, le=MAX_BATCH)
     weight: Weight = 1  # of the replayed samples' loss
-    fade: int = Field(default=0, ge=0)  # rounds after which that weight has halved; 0: it stays
+    fade: int | None = Field(default=0, ge=0)  # rounds in which that weight halves; None: by the sets
     contrast: Weight = 2  # of the anchors' contrastive loss
     linear: bool = False  # move the weight from the contrastive loss to cross-entropy over the run
     shift: Share = 0

@@ -103,6 +103,11 @@ def test_replay_balances_classes_and_shields_the_departed(batch, fade, round, gr
     assert loss(inputs, 3).item() == pytest.approx(real + 0.3 * replayed)
 
 
+@pytest.mark.parametrize(("shape", "blurs"), [((3, 32, 32), True), ((1, 28, 28), False)])
+def test_only_sets_that_travel_shrunken_count_as_blurred(shape, blurs):
+    assert picture_task(shape, synthetic={"recipe": "fast"}).blurs_sets == blurs
+
+
 def test_the_rate_warms_up_and_falls():
     settings = TrainSettings(rounds=100, lr=2, warmup=4, decay=0.5)
     assert [rate_at(settings, round) for round in (0, 3, 50, 75)] == [0.5, 2, 2, 1]
