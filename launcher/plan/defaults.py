@@ -9,8 +9,8 @@ from launcher.plan.encoders import encoder_defaults
 from launcher.plan.questions import Questions
 from protocol.config.plugin import ROLE_KEYS, plugin_of
 from protocol.config.presets import (
-    FORMER_RELAY,
     PAIR_PRESETS,
+    PLAIN_RELAY,
     PRESETS,
     RELAY_FINE_TUNING,
     TASK_PRESETS,
@@ -25,8 +25,8 @@ ADAM_RATE = 0.001
 _BUILT_IN = {"method": PRESETS, "task": TASK_PRESETS}
 
 
-def with_defaults(asked: Tree, questions: Questions, former: bool = False) -> Tree:
-    """`asked` over the method's defaults and the task's. With `former`, `relay`'s are those of format 2."""
+def with_defaults(asked: Tree, questions: Questions, plain: bool = False) -> Tree:
+    """`asked` over the method's defaults and the task's. With `plain`, `relay` does not whiten."""
     asked = overlay(_continued(asked), asked)
     of_the_data = _from_the_data(asked, questions)
     own: Tree = {}
@@ -39,8 +39,8 @@ def with_defaults(asked: Tree, questions: Questions, former: bool = False) -> Tr
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
     pair = PAIR_PRESETS.get((bases["method"], bases["task"]), {})
     presets = [PRESETS[bases["method"]], TASK_PRESETS[bases["task"]], pair]
-    if former and bases["method"] == "relay":
-        presets.append(FORMER_RELAY[bases["task"]])
+    if plain and bases["method"] == "relay":
+        presets.append(PLAIN_RELAY[bases["task"]])
     elif bases["method"] == "relay" and request.value_at(asked, "model.pretrained"):
         presets.append(RELAY_FINE_TUNING)
     defaults = reduce(request.stack, [*presets, *layers, of_the_data])

@@ -27,6 +27,7 @@ from protocol.record.folder import RunFolder
 
 DEFAULT_NODES = 16
 CURVE_POINTS, CURVE_SAMPLES = 10, 500
+MOST_WHITENED_STEPS = 600
 UNLINKED = ("standalone", "centralized")
 MIRRORABLE = ("cifar10",)  # the data sets in colour whose classes are known to look the same in a mirror
 
@@ -59,20 +60,20 @@ def plan(
     questions: Questions | None = None,
     *,
     redraw: bool = False,
-    former: bool = False,
+    plain: bool = False,
     apart: bool = False,
     names_for: Callable[[int], tuple[str, ...] | None] = lambda nodes: None,
 ) -> Plan:
     """With `redraw`, a generated graph must outlast the schedule even where repair is on.
 
     `names_for` names so many peers, where neither the graph nor the data does. `apart` says that the members
-    will run on several machines, or in containers. `former` takes `relay`'s defaults of formats 1 and 2.
+    will run on several machines, or in containers. `plain` takes `relay`'s defaults without whitening.
     """
     if isinstance(train := asked.get("train"), dict) and {"rounds", "epochs"} <= train.keys():
         raise InputError("give the run's length as --rounds or as --epochs, not both")
     questions = questions or Questions()
     asked = with_budget(asked, apart)
-    tree = with_stable_split(with_defaults(asked, questions, former), asked)
+    tree = with_stable_split(with_defaults(asked, questions, plain), asked)
     method = tree["method"]
     network = _Network.checked({key: tree.pop(key) for key in _Network.model_fields if key in tree})
     settings = suited_to_budget(_with_mirroring(Settings.checked(tree), asked), asked, questions)
@@ -92,6 +93,9 @@ def plan(
     if central and len(settings.data.folders) > 1:
         raise InputError("a centralized run would pool raw samples, so it does not go with data.folders")
     settings = _with_length(settings, 1 if central else nodes, questions)
+    if not plain and _is_better_plain(settings, asked):
+        asked = overlay(asked, {"train": {"distil": settings.train.distil}})
+        return plan(asked, questions, redraw=redraw, plain=True, apart=apart, names_for=names_for)
     schedule = _schedule(network.churn, nodes, names, settings.train.rounds)
     owners = None
     if central:
@@ -118,6 +122,14 @@ def plan(
         spec = RunSpec.checked(overlay(spec.model_dump(), {"synthetic": {"hops": needed}}))  # all reach all
     spec = spec.model_copy(update={"warnings": (*spec.warnings, *of_the_earlier_run(spec))})
     return Plan(with_warnings(spec), owners, notes_on(spec))
+
+
+def _is_better_plain(settings: Settings, asked: Tree) -> bool:
+    """Whitened steps have gone unstable late in long runs, and are slower on an encoder's vectors."""
+    train = settings.train
+    is_long = train.local_steps is None or train.rounds * train.local_steps > MOST_WHITENED_STEPS
+    is_default = bool(train.whiten) and "whiten" not in asked.get("train", {})
+    return is_default and (is_long or settings.model.has_encoder)
 
 
 def asks_mirroring(asked: Tree) -> bool:

@@ -51,7 +51,7 @@ class StoredRuns:
         if not self._formats or self.folder_of(today):
             return None
         for redraw in (False, True):  # its graph was redrawn if another method of the sweep needed that
-            then = plan(asked, questions, redraw=redraw, former=True)
+            then = plan(asked, questions, redraw=redraw, plain=True)
             if self._format_of(then) == 2:
                 return then
         return self._begun_under_format_1(asked, today, questions)
@@ -69,7 +69,7 @@ class StoredRuns:
             asked = overlay({"model": {"features": False}}, asked)
         if today.spec.task == "arrays":
             asked = {"task": "images"} | asked
-        then = plan(asked, questions, redraw=True, former=True)
+        then = plan(asked, questions, redraw=True, plain=True)
         if (folder := self.folder_of(then)) is None or self._formats.get(folder) != 1:
             return None
         if then.spec.train.flip == today.spec.train.flip or _is_grey(folder):

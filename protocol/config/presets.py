@@ -110,16 +110,17 @@ _RELAY_ON_NUMBERS: Tree = {
 # Weight decay would pull pretrained weights towards zero, and so away from what they know.
 RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
 
-# `relay` as formats 1 and 2 had it. A sweep that was begun then finds its runs by these.
-_FORMER_RELAY: Tree = {
+# `relay` without whitening, for long runs and encoders. Formats 1 and 2 had it for all runs, so a sweep that
+# was begun then finds its runs by these values.
+_PLAIN_RELAY: Tree = {
     "train": {"lr": 0.05, "boost": 1, "warmup": 30, "clip": 30}
     | dict.fromkeys(("whiten", "settle", "distil", "weight_decay"), 0),
     "synthetic": {"fade": 0},
 }
-FORMER_RELAY: dict[str, Tree] = {
-    "images": overlay(_FORMER_RELAY, {"train": {"centre": True}}),
-    "text": _FORMER_RELAY,
-    **dict.fromkeys(("tables", "arrays"), overlay(_FORMER_RELAY, {"train": {"lr": 0.25, "clip": 3}})),
+PLAIN_RELAY: dict[str, Tree] = {
+    "images": overlay(_PLAIN_RELAY, {"train": {"centre": True}}),
+    "text": _PLAIN_RELAY,
+    **dict.fromkeys(("tables", "arrays"), overlay(_PLAIN_RELAY, {"train": {"lr": 0.25, "clip": 3}})),
 }
 
 # What suits one method on one task, over both their presets.

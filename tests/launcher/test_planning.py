@@ -65,3 +65,18 @@ def test_a_warning_of_the_plan_is_shown_once_and_kept(tmp_path):
     done = launcher("start", "--out", tmp_path / "run", *options)
     assert (done.stdout + done.stderr).count("beyond the last round") == 1
     assert "beyond the last round" in json.dumps(summary(tmp_path / "run")["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("asked", "whitens"),
+    [
+        ({"rounds": 600}, True),
+        ({"rounds": 601}, False),
+        ({"rounds": 400, "train.local_steps": 2}, False),
+        ({"rounds": 3000, "train.whiten": 8}, True),
+        ({"model": "resnet18", "model.pretrained": "default", "model.freeze": True}, False),
+    ],
+)
+def test_relay_whitens_only_in_short_runs_without_an_encoder(asked, whitens):
+    train = plan(request.layer(asked)).spec.train
+    assert (bool(train.whiten), train.lr, train.distil) == (whitens, 0.12 if whitens else 0.05, 1)

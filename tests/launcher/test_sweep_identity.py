@@ -88,7 +88,7 @@ def store_as_format_1(folder, text, channels, version=1):
     """As that release planned it; and with another start of its digest, as fewer settings gave."""
     (folder / "then.toml").write_text(text + '\ntrain.flip = "none"')
     asked = request.gather(folder / "then.toml", ["train.flip=none"])
-    planned = plan(asked, redraw=True, former=True)
+    planned = plan(asked, redraw=True, plain=True)
     spec = planned.spec.model_copy(update={"version": version, "warnings": ()})
     run = RunFolder(folder / "out" / f"relay_00000000{digest_of(spec, setup_digest(spec, None)).files}")
     run.peer(0).path.mkdir(parents=True)
