@@ -16,7 +16,7 @@ from peer.methods.method import Method
 from peer.methods.moments import Moments
 from peer.methods.momentum_tracking import MomentumTracking
 from peer.methods.qg_momentum import QuasiGlobalMomentum
-from peer.methods.relay import BoostedSteps, CentredGradient, CorrectedUpdate, Relay
+from peer.methods.relay import CentredGradient, CorrectedUpdate, Relay
 from peer.methods.replay import Replay
 from peer.methods.whitening import WhitenedGradient
 from peer.plugins import load_class
@@ -68,7 +68,6 @@ def _asked_for(settings: Settings) -> Iterator[tuple[str, type[Method], list[str
         "train.margin": (train.margin, BalancedLoss),
         "synthetic.fade": (settings.synthetic.fade != 0, BalancedLoss),
         "train.distil": (train.distil, Distillation),
-        "train.boost": (train.boost > 1, BoostedSteps),
         "train.whiten": (train.whiten, WhitenedGradient),
         "train.centre": (train.centre, CentredGradient),
         "train.drift": (train.drift, CorrectedUpdate),

@@ -3,10 +3,9 @@
 docs/methods.md gives the formulas.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +17,6 @@ from peer.methods.whitening import WhitenedGradient
 LOWEST_DRIFT_RATE = 0.3  # of the peak rate; dividing by less would blow the drift terms up
 KERNEL_CENTRING = 0.7  # how much of each kernel's mean is taken out of its gradient
 FIRST_AVERAGING = 0.5  # under `train.settle`, how fast the model follows the iterate in round 0
-LARGE_NETWORK = 12  # members, from which `train.boost` does nothing
 LONGEST_ABSENCE = 10  # rounds for which a silent neighbour's drift term goes on pushing
 
 
@@ -41,26 +39,6 @@ class CentredGradient(Method):
         for gradient, axes, share in self._centrings:
             gradient.sub_(gradient.mean(axes, keepdim=True), alpha=share)
         super().adjust_gradient()
-
-
-class BoostedSteps(Method):
-    """`train.boost`: few peers soon agree again after a step, so they bear longer ones than many do."""
-
-    unsaved: ClassVar[Collection[str]] = ("_boost",)
-
-    def __init__(self, peer: Peer) -> None:
-        super().__init__(peer)
-        self._boost = torch.ones_like(self.rate)
-
-    def members_changed(self, counts: Mapping[int, np.ndarray], gone: Collection[int]) -> None:
-        super().members_changed(counts, gone)
-        members = max(len(counts), self.peer.members)
-        self._boost.fill_(min(self.run.train.boost, max(1, LARGE_NETWORK / members)))
-
-    def adjust_gradient(self) -> None:
-        super().adjust_gradient()
-        if self.run.train.boost > 1:
-            self.model.gradient.mul_(self._boost)
 
 
 class CorrectedUpdate(Method):
@@ -116,5 +94,5 @@ class CorrectedUpdate(Method):
             self.model.weights.lerp_(self.iterate, max(train.averaging, early))
 
 
-class Relay(Distillation, BoostedSteps, WhitenedGradient, CentredGradient, CorrectedUpdate, Replay):
+class Relay(Distillation, WhitenedGradient, CentredGradient, CorrectedUpdate, Replay):
     """All of it together. Its settings are in `protocol.config.presets`."""

@@ -77,7 +77,6 @@ class TrainSettings(Strict):
     weight_decay: Weight = 0
     prior: Weight = 0  # weight decay of this over the number of samples, which small data sets need
     whiten: int = Field(default=0, ge=0, le=256)  # directions of each layer's inputs that are damped
-    boost: float = Field(default=1, ge=1, le=12)  # the most by which a small network multiplies its steps
     centre: bool = False  # the gradients
     averaging: Share = 0  # how fast the model follows the iterate that is stepped and mixed; 0: it is that
     settle: int = Field(default=0, ge=0)  # rounds, in which the model follows faster than `averaging`
