@@ -24,7 +24,7 @@ ON_SETS |= {
     "synthetic.scale": 0.1,
 }
 # `relay` on pictures. Peers that all train on the same sets stay together, and bear long steps.
-ON_PICTURE_SETS: Tree = {"train.lr": 0.5, "train.boost": 1}
+ON_PICTURE_SETS: Tree = {"train.lr": 0.5}
 # `relay` on a frozen encoder's vectors. The head must not fit the noise around each class's mean.
 ON_VECTOR_SETS: Tree = {
     "train.whiten": 0,
@@ -55,7 +55,9 @@ def suited_to_budget(settings: Settings, asked: Tree, questions: Questions) -> S
     train = settings.train
     if settings.synthetic.use == "replay" and not settings.training_share:
         is_relay = train.optimizer == "sgd" and not train.momentum and train.averaging
-        changes = ON_SETS | (ON_PICTURE_SETS if is_relay and train.boost > 1 else {})
+        changes = ON_SETS | (
+            ON_PICTURE_SETS if is_relay and train.whiten and settings.task == "images" else {}
+        )
         changes |= ON_VECTOR_SETS if is_relay and settings.model.features else {}
     elif settings.training_share:
         changes = {"train.batch_size": BATCH_SIZE}

@@ -39,7 +39,6 @@ PRESETS: dict[str, Tree] = {
                 "local_steps": 1,
                 "batch_size": 16,
                 "lr": 0.12,
-                "boost": 3,
                 "warmup": 5,
                 "decay": 0.5,
                 "clip": 10,
@@ -97,7 +96,6 @@ LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre":
 _RELAY_ON_NUMBERS: Tree = {
     "train": {
         "lr": 0.3,
-        "boost": 1,
         "batch_size": 48,
         "clip": 3,
         "weight_decay": 0,
@@ -113,7 +111,7 @@ RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
 # `relay` without whitening, for long runs and encoders. Formats 1 and 2 had it for all runs, so a sweep that
 # was begun then finds its runs by these values.
 _PLAIN_RELAY: Tree = {
-    "train": {"lr": 0.05, "boost": 1, "warmup": 30, "clip": 30}
+    "train": {"lr": 0.05, "warmup": 30, "clip": 30}
     | dict.fromkeys(("whiten", "settle", "distil", "weight_decay"), 0),
     "synthetic": {"fade": 0},
 }

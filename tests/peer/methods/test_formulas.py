@@ -136,18 +136,6 @@ def test_relays_update_follows_its_formulas():
         assert learner.model.values.numpy() == pytest.approx(model, abs=1e-5)
 
 
-@pytest.mark.parametrize(("members", "boost"), [(2, 3), (6, 2), (16, 1)])
-def test_a_small_network_takes_longer_steps(members, boost):
-    data = shard(6)
-    learner = linear_learner(data, train={"lr": 0.1, "boost": 3})
-    for origin in range(1, members):
-        learner.add_set(origin, data.head(0), [1, 1, 1])
-    before = learner.model.values.numpy().astype(float)
-    learner.train(0, 1, [], ())
-    expected = before - 0.1 * boost * gradient(before, data).ravel()
-    assert learner.model.values.numpy() == pytest.approx(expected, abs=1e-6)
-
-
 def test_fedprox_pulls_towards_the_rounds_start():
     data = shard(6)
     learner = linear_learner(data, train={"lr": 0.1, "prox": 2})
