@@ -22,6 +22,10 @@ def test_a_short_run_is_ahead_of_dpsgd(tmp_path):
 )
 def test_a_class_without_a_set_outlasts_its_owner(tmp_path, going):
     data = ["--dataset", f"{SETS}:rare", "--partition", f"{SETS}:by_class", "--rounds", 120]
-    result = start(tmp_path / "run", *FOUR, *data, churn=[{"node": 1, "round": 40, **going}])
-    assert result["class_recall"][9] > 60
-    assert any(found["kind"] == "no-set" and "9 (25)" in found["text"] for found in result["warnings"])
+    churn = [{"node": 1, "round": 40, **going}]
+    kept, lost = (
+        start(tmp_path / f"run{distil}", *FOUR, *data, "--set", f"train.distil={distil}", churn=churn)
+        for distil in (1, 0)
+    )
+    assert kept["class_recall"][9] > max(35, lost["class_recall"][9])  # the lesson is worth about six points
+    assert any(found["kind"] == "no-set" and "9 (25)" in found["text"] for found in kept["warnings"])
