@@ -31,7 +31,7 @@ from protocol.wire.messages import SyntheticSet
 Result = TypeVar("Result")
 
 
-class Worker(threading.Thread):
+class Worker:
     def __init__(
         self,
         context: Context,
@@ -40,7 +40,6 @@ class Worker(threading.Thread):
         stored_own: SyntheticSet | None,
         report: Callable[[a.Input], None],
     ) -> None:
-        super().__init__(name="worker", daemon=True)
         self._context = context
         self._store = store
         self._saved = saved
@@ -52,7 +51,10 @@ class Worker(threading.Thread):
         self.jobs: queue.SimpleQueue[a.Job] = queue.SimpleQueue()
         self.seconds: dict[str, float] = defaultdict(float)  # by kind of job
 
-    def run(self) -> None:
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="worker", daemon=True).start()
+
+    def _run(self) -> None:
         try:
             self._report(self._prepare())
             while True:
