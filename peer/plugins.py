@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from protocol.config.plugin import plugin_of
 from protocol.errors import InputError
-
-T = TypeVar("T")
 
 
 def load_function(text: str) -> Callable[..., Any]:
@@ -37,7 +35,7 @@ def load_function(text: str) -> Callable[..., Any]:
     return function
 
 
-def load_class(text: str, base: type[T]) -> type[T]:
+def load_class[T](text: str, base: type[T]) -> type[T]:
     found = load_function(text)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"{text} must be a class that derives from peer.api.{base.__name__}")

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,7 +13,6 @@ from protocol.config.presets import PRESETS, TASK_PRESETS
 if TYPE_CHECKING:
     from launcher.plan.planning import Plan
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _TOPOLOGIES = f"{', '.join(GRAPHS)}, or a file."
 _OPTIONS = [
@@ -80,7 +79,7 @@ _OPTIONS = [
 ]
 
 
-def run_options(command: Command) -> Command:
+def run_options[Command: Callable[..., Any]](command: Command) -> Command:
     """The command gets `config`, `assignments` and one keyword a flag: the arguments of `request.gather`."""
     for option in reversed(_OPTIONS):
         command = option(command)

@@ -5,12 +5,9 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from peer.runtime.allocator import keep_freed_memory
 from protocol.errors import InputError
-
-T = TypeVar("T")
 
 _held_by_host: list[int] = []  # descriptors that children must not keep open
 
@@ -39,7 +36,7 @@ def fork(work: Callable[[], int]) -> int:
         os._exit(status)
 
 
-class ChildCall(Generic[T]):
+class ChildCall[T]:
     """A call that runs in a child. Its result comes back through a private pipe."""
 
     def __init__(self, call: Callable[[], T], what: str) -> None:

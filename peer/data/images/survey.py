@@ -30,7 +30,7 @@ class Measures:
     def add_deep(self, values: np.ndarray) -> None:
         axes = (0, 2, 3) if self.arrays else None
         lows, highs = (np.ravel(found).astype(float) for found in (values.min(axes), values.max(axes)))
-        if not np.isfinite([lows, highs]).all():
+        if not np.isfinite(np.append(lows, highs)).all():
             raise InputError("the images hold NaN or infinity")
         self.lows = np.minimum(lows, self.lows or lows).tolist()
         self.highs = np.maximum(highs, self.highs or highs).tolist()

@@ -45,7 +45,7 @@ def as_pixels(images: Images, data_set: Any) -> Images:
 
 def levels(returned: Images, pixels: Images) -> Range | None:
     """Each channel's darkest and lightest pixel, if undoing the normalization cost contrast."""
-    if pixels is returned or max(-np.min(returned), np.max(returned)) <= 1.001:
+    if pixels is returned or max(-float(np.min(returned)), float(np.max(returned))) <= 1.001:
         return None
     return np.min(pixels, axis=(0, 2, 3)).tolist(), np.max(pixels, axis=(0, 2, 3)).tolist()
 

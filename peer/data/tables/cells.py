@@ -102,7 +102,7 @@ def days(cells: pa.Array) -> np.ndarray:
     """The days since 1970 of each date, or NaN. 01/02/2024 is read only if other cells show the order."""
     found = [_days_as(cells, pattern, order) for pattern, order in _CLEAR_DATES.items()]
     both = [_days_as(cells, _YEAR_LAST, order) for order in ("%d %m %Y", "%m %d %Y")]
-    read = ~np.isnan(both)
+    read = [~np.isnan(own) for own in both]
     found += [
         own
         for own, mine, other in zip(both, read, read[::-1], strict=True)

@@ -153,7 +153,7 @@ class Column:
             return self.sheet.notation.decimal
         point, comma = self._readings["."], self._readings[","]
         if (only_comma := np.flatnonzero(np.isnan(point) & ~np.isnan(comma))).size:
-            raise self.fault(only_comma[0], "has another decimal mark than other cells of the column")
+            raise self.fault(int(only_comma[0]), "has another decimal mark than other cells of the column")
         row = int(np.argmax(self.is_number & (point != comma)))
         shown, usual = self.sheet.shown_decimals, self.sheet.usual_decimal
         likely = shown or ({usual} if usual and "," not in self.text[row].as_py() else set())
