@@ -25,12 +25,6 @@ QUICK = ["--model", "linear", "--epsilon", "none", "--eval-every", 0, "--set", "
 ENDLESS = ["--rounds", 100_000, "--set", "network.pace=0.05", "--set", "network.silence=30"]
 
 
-@pytest.fixture(autouse=True)
-def sleeping_threads(monkeypatch):
-    """Each member takes all cores for its own, and its idle threads would spin on them."""
-    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
-
-
 @contextlib.contextmanager
 def two_ports():
     """The first of two free ones in a row."""
