@@ -32,6 +32,7 @@ from typing import NoReturn
 
 from pydantic_core import to_json
 
+from peer.host.importing import uncollected
 from protocol.errors import InputError, exit_status
 from protocol.record.folder import RunFolder
 
@@ -96,7 +97,8 @@ def _do(arguments: argparse.Namespace) -> int:
 
             return local.start(run, arguments) if arguments.step == "start" else local.check(run)
         case "survey" | "describe":
-            from peer.host import questions
+            with uncollected():
+                from peer.host import questions
 
             asks_data = arguments.step == "survey"
             answer = questions.survey(run) if asks_data else questions.describe(arguments.role, str(run.path))
@@ -118,11 +120,13 @@ def _do(arguments: argparse.Namespace) -> int:
 
             print(to_json(entering.step(arguments)).decode())
         case "export":
-            from peer.host import trained
+            with uncollected():
+                from peer.host import trained
 
             trained.export(arguments)
         case "predict":
-            from peer.host import trained
+            with uncollected():
+                from peer.host import trained
 
             print("\n" + json.dumps(trained.predict(arguments)))
         case _:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from peer.host.forking import ChildCall, hold
+from peer.host.importing import uncollected
 from protocol.config.plugin import ROLE_KEYS
 from protocol.config.presets import Tree, nested, overlay
 from protocol.config.spec import Address, RunSpec
@@ -21,9 +22,10 @@ from protocol.record.roster import with_names
 
 def prepare(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     """It needs neither the members' GPUs nor their memory, so a login node will do."""
-    from peer.host.dealing import blank_shard, deal
-    from peer.host.preflight import preflight
-    from peer.host.shards import open_shards
+    with uncollected():
+        from peer.host.dealing import blank_shard, deal
+        from peer.host.preflight import preflight
+        from peer.host.shards import open_shards
 
     if arguments.apart:
         shard = blank_shard(spec, bundle)
@@ -76,7 +78,8 @@ def run(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> int:
     if arguments.sole:  # `collect` may have left one, which is now out of date
         bundle.summary.unlink(missing_ok=True)
 
-    from peer.host import hosting  # only now, so that the members are claimed while torch loads
+    with uncollected():
+        from peer.host import hosting  # only now, so that the members are claimed while torch loads
 
     agreed_starts = gates.pass_gates(bundle, nodes)
     dealt = bundle.shards if bundle.shards.exists() or not spec.data.folders else None
@@ -107,7 +110,8 @@ def conclude(bundle: Bundle, spec: RunSpec, arguments: argparse.Namespace) -> in
     if arguments.wait:
         watch.wait_for_hosts(bundle, spec)
 
-    from peer.host import hosting
+    with uncollected():
+        from peer.host import hosting
 
     everyone, contexts = list(range(spec.members)), {}
     if not spec.data.folders and all((bundle.shards / str(node)).exists() for node in everyone):

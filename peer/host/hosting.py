@@ -13,6 +13,7 @@ from pathlib import Path
 from peer.host import devices, recovery
 from peer.host.dealing import deal
 from peer.host.forking import ChildCall
+from peer.host.importing import uncollected
 from peer.host.preflight import preflight
 from peer.host.shards import Shard, open_shards
 from peer.host.supervisor import PeerSupervisor
@@ -55,16 +56,19 @@ def _open_shards(spec: RunSpec, run: RunFolder, nodes: list[int], given: Path | 
         dealing = (
             None if given else ChildCall(lambda: deal(spec, run, nodes, Path(scratch)), "reading the data")
         )
-        _import_for_all(spec)
+        with uncollected():
+            _import_for_all(spec)
         if dealing:
             dealing.result()
         if spec.model.lora:  # only now, since reading the data may download the model
-            hub.import_code_of(hub.locate(spec.model.name))
+            with uncollected():
+                hub.import_code_of(hub.locate(spec.model.name))
         return open_shards(given or Path(scratch), nodes)
 
 
 def _import_for_all(spec: RunSpec) -> None:
-    """What each peer would otherwise import for itself, at a second and 100 MB apiece."""
+    """What each peer would otherwise import for itself, at up to a second and 100 MB apiece."""
+    importlib.import_module("numpy.random")
     if spec.model.name in TORCHVISION_NAMES and not spec.model.features:
         importlib.import_module("torchvision.models")
     if spec.privacy.epsilon is not None:

@@ -3,6 +3,7 @@
 import argparse
 
 from peer.host.forking import hold
+from peer.host.importing import uncollected
 from peer.net import keys
 from protocol.config.spec import RunSpec
 from protocol.record.files import take_lock
@@ -19,7 +20,8 @@ def start(run: RunFolder, arguments: argparse.Namespace) -> int:
     for node in nodes:
         run.peer(node).stop.unlink(missing_ok=True)
 
-    from peer.host import hosting, scoring  # only now, so that the run is locked while torch loads
+    with uncollected():
+        from peer.host import hosting, scoring  # only now, so that the run is locked while torch loads
 
     contexts = hosting.prepare(spec, run, nodes, training=not arguments.score_only)
     if whole:
@@ -36,7 +38,8 @@ def start(run: RunFolder, arguments: argparse.Namespace) -> int:
 
 
 def check(run: RunFolder) -> int:
-    from peer.host import hosting
+    with uncollected():
+        from peer.host import hosting
 
     spec = run.read_spec()
     hosting.prepare(spec, run, spec.chosen(None))
