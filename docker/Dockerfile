@@ -1,17 +1,18 @@
 # From the root of the checkout:
 #
 #   docker build -t remnant -f docker/Dockerfile .
-#   docker build -t remnant -f docker/Dockerfile --build-arg BASE=pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime .
+#   docker build -t remnant -f docker/Dockerfile --build-arg TORCH_INDEX= .    # PyTorch's default build, with CUDA
 #
-# Any base with Python 3.11 or later and pip will do. If it has PyTorch, that build is kept.
-ARG BASE=python:3.12-slim
+# Any base with Python 3.14 or later and pip will do. If it has PyTorch, that build is kept.
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG PIP_BREAK_SYSTEM_PACKAGES=1
 ARG PIP_NO_CACHE_DIR=1
 
-RUN python -m pip show --quiet torch || python -m pip install --index-url "${TORCH_INDEX}" torch torchvision
+RUN python -m pip show --quiet torch \
+    || python -m pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch torchvision
 
 COPY . /tmp/remnant
 RUN python -m pip install '/tmp/remnant[text]' && rm -r /tmp/remnant

@@ -17,7 +17,6 @@ from protocol.record.bundle import Bundle
 PORT = 7400
 IMAGE = "remnant"
 IMAGE_USER = "10001:10001"  # as in docker/Dockerfile
-CUDA_BASE = "pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime"
 MOUNT = "/job"
 
 Service = dict[str, Any]
@@ -30,9 +29,9 @@ def in_containers(planned: Plan, gpus: str | None) -> Plan:
 
 
 def build_command(spec: RunSpec) -> str:
-    """The Dockerfile's own base has no CUDA."""
-    base = f" --build-arg BASE={CUDA_BASE}" if spec.device.startswith("cuda") else ""
-    return f"docker build -t {IMAGE} -f docker/Dockerfile{base} ."
+    """The Dockerfile takes PyTorch from an index of CPU builds. Without that, pip takes the one with CUDA."""
+    cuda = " --build-arg TORCH_INDEX=" if spec.device.startswith("cuda") else ""
+    return f"docker build -t {IMAGE} -f docker/Dockerfile{cuda} ."
 
 
 def write(planned: Plan, out: Path, image: str | None, gpus: str | None, user: str | None) -> Bundle:
