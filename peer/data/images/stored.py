@@ -13,7 +13,7 @@ import numpy as np
 
 from protocol.record.files import take_lock
 
-VERSION = 2  # raise it whenever a reader would give another result
+VERSION = 3  # raise it whenever a reader would give another result
 
 Entry = tuple[Any, dict[str, np.ndarray]]  # facts that JSON can hold, and arrays by name
 
