@@ -11,7 +11,7 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -52,6 +52,9 @@ class Process:
 
     node: Node
     value: float = 0.0
+    sequence: int = 0  # with a codec: that of its public copy
+    copy: float = 0.0
+    held: dict[int, float] = field(default_factory=dict)  # the neighbours' copies
     trained: int = 0  # rounds
     running: bool = True
     frozen_until: float = 0.0
@@ -60,6 +63,26 @@ class Process:
     wanted: set[int] = field(default_factory=set)  # dialled, and not hung up on
     connections: dict[int, "Process"] = field(default_factory=dict)
     arrivals: dict[int, float] = field(default_factory=dict)  # of the last message to each peer
+
+    def publish(self, result: a.Trained) -> a.Trained:
+        """A codec that loses nothing. Its difference is the copy before and the copy after."""
+        self.sequence, difference, self.copy = self.sequence + 1, (self.copy, self.value), self.value
+        return replace(result, sequence=self.sequence, difference=difference)
+
+    def follow(self, job: a.Follow) -> a.Undecodable | None:
+        held = self.held.pop(job.peer, None)
+        if job.is_difference and job.payload[0] != (0.0 if job.sequence == 1 else held):
+            return a.Undecodable(job.peer, job.sequence, "a difference to another copy")
+        self.held[job.peer] = job.payload[1] if job.is_difference else job.payload
+        return None
+
+    def merge(self, job: a.Merge) -> None:
+        values = [self.held.get(part.peer) if part.payload is None else part.payload for part in job.parts]
+        parts = [(part.weight, got) for part, got in zip(job.parts, values, strict=True) if got is not None]
+        if job.replace:
+            self.value = sum(weight * value for weight, value in parts)
+        else:
+            self.value += sum(weight * (value - self.value) for weight, value in parts)
 
 
 class FakeNetwork:
@@ -73,6 +96,7 @@ class FakeNetwork:
         self.endings: dict[int, a.Exit | a.Crash] = {}
         self.logs: dict[int, list[dict[str, Any]]] = defaultdict(list)
         self.checkpoints: dict[int, tuple[float, str]] = {}
+        self._saved_copies: dict[int, tuple[int, float]] = {}
         self.sets: dict[int, dict[int, tuple[SyntheticSet, int]]] = defaultdict(dict)
         self.pending_sets: dict[int, list[tuple[SyntheticSet, int]]] = defaultdict(list)
         self.in_use: dict[int, dict[int, SyntheticSet]] = defaultdict(dict)
@@ -133,7 +157,7 @@ class FakeNetwork:
             crashed_at=crashed_at,
             credentials=self._credentials(me),
         )
-        process = self.processes[me] = Process(node, value)
+        process = self.processes[me] = Process(node, value, *self._saved_copies.get(me, ()))
         self.endings.pop(me, None)
         self.in_use[me] = {}
         own = self.new_data.pop(me, None) or (
@@ -254,10 +278,15 @@ class FakeNetwork:
                 process.value = train(process.value, me, job.round) if job.steps else process.value
                 process.trained += 1
                 result = a.Trained(0.0, process.value if job.share else None, own=self.on_train(me, job))
-            case a.Merge(replace=True):
-                process.value = sum(part.weight * part.payload for part in job.parts)
+                if job.share and self.spec.exchange.is_coded:
+                    result = process.publish(result)
+            case a.Follow():
+                if failure := process.follow(job):
+                    self.at(self.now, partial(self.tell, me, failure, process))
             case a.Merge():
-                process.value += sum(part.weight * (part.payload - process.value) for part in job.parts)
+                process.merge(job)
+            case a.ForgetLink():
+                process.held.pop(job.peer, None)
             case a.DropSet():
                 del self.in_use[me][job.origin]
             case a.AddSets():
@@ -267,6 +296,7 @@ class FakeNetwork:
                 ]
             case a.Checkpoint():
                 self.checkpoints[me] = (process.value, json.dumps(job.state))
+                self._saved_copies[me] = (process.sequence, process.copy)
             case a.Conclude():
                 result = a.Concluded()
         if result:

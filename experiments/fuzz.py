@@ -84,6 +84,7 @@ def examples(round: int, origin: int) -> list[m.Message]:
         m.Catalog(12, (m.Offer(origin, 0, held.size, held.size, False),)),
         m.Want(((0, 0, 16), (origin, 0, held.size))),
         m.Relink("detour", round),
+        m.Resend(1),
         m.Relink("lasting"),
         m.Relink("closed"),
         m.Status(round, round - 1, order=m.StopOrder(origin, 1, bytes(64)), ready=True, wanted=True),

@@ -1,7 +1,8 @@
-"""What a user's own method or task imports. See docs/own-method.md and docs/own-task.md."""
+"""What a user's own method, task or codec imports. See own-method.md, own-task.md and codecs.md in docs/."""
 
 from pydantic import Field
 
+from peer.codecs.codec import Change, Codec
 from peer.data.records import Dataset, Samples
 from peer.learning.batches import Augmentation, Batch
 from peer.learning.models import head
@@ -16,6 +17,8 @@ __all__ = [
     "Augmentation",
     "Batch",
     "Budget",
+    "Change",
+    "Codec",
     "Condensed",
     "Dataset",
     "Field",

@@ -65,6 +65,12 @@ def test_writing_a_task(tmp_path):
     assert summary(tmp_path / "runs/waves")["metrics"]["r2"]["mean"] > 0.9
 
 
+def test_writing_a_codec(tmp_path):
+    follow("docs/codecs.md", tmp_path)
+    result = summary(tmp_path / "runs/signs")
+    assert result["accuracy"]["mean"] > 85
+
+
 def test_the_python_example(tmp_path):
     (example,) = blocks("docs/python.md", "python")
     printed = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, check=True)

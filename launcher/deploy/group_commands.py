@@ -70,6 +70,7 @@ def invite(home: Path, name: str, out: Path, expires: str, rights: str | None) -
 @click.option("--model", metavar="FILE.py", help="The model's code, where the run has its own.")
 @click.option("--method", metavar="FILE.py", help="The method's code, likewise.")
 @click.option("--task", metavar="FILE.py", help="The task's code, likewise.")
+@click.option("--codec", metavar="FILE.py", help="The codec's code, likewise.")
 @click.option("--device", metavar="auto|cpu|cuda[:LIST]", help="Where this machine's peers compute.")
 @click.option("--yes", "-y", is_flag=True, help="Agree to the run's terms without being asked.")
 @click.option("--dry-run", is_flag=True, help="Show an invitation's terms, and do nothing.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.inputs.files import blame, read_text
-from protocol.config.names import DATASETS, MODELS, PLAIN_PARTITIONS
+from protocol.config.names import CODECS, DATASETS, MODELS, PLAIN_PARTITIONS
 from protocol.config.plugin import Plugin, plugin_of
 from protocol.config.presets import PRESETS, TASK_PRESETS, Tree, nested, overlay
 from protocol.config.topology import GENERATORS
@@ -37,9 +37,9 @@ SHORT_KEYS = {  # a flag's name works as a key too
 }
 _LISTS = ("data.classes", "data.folders", "data.ignore", "data.keep", "data.categorical", "data.summaries")
 _PATHS = {"topology", "churn", "data.source", "data.partition", "data.folders", "data.test", "data.summaries"}
-_PATHS |= {"model.name", "model.pretrained", "method", "task", "from_run"}
+_PATHS |= {"model.name", "model.pretrained", "method", "task", "from_run", "exchange.codec"}
 # These mean themselves even beside a file of that name, which is then written ./name.
-_NAMES = {"default", *DATASETS, *MODELS, *PLAIN_PARTITIONS, *GENERATORS, *PRESETS, *TASK_PRESETS}
+_NAMES = {"default", *DATASETS, *MODELS, *PLAIN_PARTITIONS, *GENERATORS, *PRESETS, *TASK_PRESETS, *CODECS}
 
 
 def gather(config: Path | str | None = None, assignments: Iterable[str] = (), **flags: Any) -> Tree:

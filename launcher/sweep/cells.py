@@ -148,7 +148,9 @@ def check_inputs(cells: Sequence[Cell]) -> None:
     for cell in cells:
         spec = cell.plan.spec
         checked = {"data", "model", "nodes", "device", "task", "task_settings", "from_run"}
-        own_code = {"method", "method_settings", "exchange"} if "method" in spec.plugins else set()
+        own_code = (
+            {"method", "method_settings", "exchange"} if spec.plugins.keys() & {"method", "codec"} else set()
+        )
         distinct[spec.model_dump_json(include=checked | own_code)] = cell
     for cell in distinct.values():
         with tempfile.TemporaryDirectory(prefix="remnant-") as folder, blame(cell.title):

@@ -75,6 +75,7 @@ def _setup(spec: RunSpec, owners: Any, for_files: Callable[[Any], Any]) -> str:
         tree["data"]["partition"] = hashlib.sha256(owners.astype("<i8").tobytes()).hexdigest()
     for section in ("data", "model"):
         tree[section] = {key: for_files(value) for key, value in tree[section].items()}
+    tree["exchange"]["codec"] = for_files(spec.exchange.codec)
     return digest(tree | {key: for_files(tree[key]) for key in _ELSEWHERE})
 
 
@@ -83,6 +84,7 @@ def _inputs(spec: RunSpec) -> tuple[Any, ...]:
     data, model = spec.data, spec.model
     partition = data.partition if plugin_of(data.partition) else ""
     elsewhere = [value for key in _ELSEWHERE if _file_in(value := getattr(spec, key))]
+    elsewhere += [spec.exchange.codec] * ("codec" in spec.plugins)
     elsewhere += data.summaries
     return data.source, data.folders, data.test, model.name, model.pretrained, partition, *elsewhere
 

@@ -46,7 +46,7 @@ def preflight(
     if not run.initial.exists():
         _store_initial(spec, run, task, module, shard)
     model = FlatModel(spec.model, module, "cpu", local_buffers(run))
-    with blamed_on(spec.method, spec.task, spec.model.name):
+    with blamed_on(spec.method, spec.task, spec.model.name, spec.exchange.codec):
         shared, sets = rehearse(spec, task, model, shard.train)
         sizes = Sizes(**dict(shard.schema), values=len(model.values), shared=shared, sets=sets)
     if (largest := sizes.payload_bytes(spec, with_model=True)) > spec.network.max_message and spec.edges:
@@ -109,6 +109,8 @@ def _check_memory(
             travelling = 2 * bool(degree) + degree * (
                 2 + bool(spec.train.drift) + bool(spec.exchange.momentum)
             )
+            # The initial copy, the public one, and the difference. A neighbour's replaces its message.
+            travelling += 3 * spec.exchange.is_coded
         need += PROCESS_BYTES[device] + computing + travelling * sizes.payload_bytes(spec)
         need += LORA_BYTES * bool(spec.model.lora)
     if need > (available := available_memory()):

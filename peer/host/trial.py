@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from peer.codecs.copies import Copies
 from peer.data.records import Samples
 from peer.learning.arrivals import Arrival
 from peer.learning.evaluation import evaluate
@@ -16,8 +17,8 @@ from peer.privacy.coverage import check_covered
 from peer.tasks.task import Condensed, Task
 from protocol.config.sizes import ITEM_BYTES, MODEL, ArrayForm, SetFormat
 from protocol.config.spec import RunSpec
-from protocol.errors import InputError
-from protocol.wire.payload import forms_of
+from protocol.errors import InputError, WireError
+from protocol.wire.payload import all_finite, forms_of, join
 
 TRIAL_SAMPLES = 64
 
@@ -27,7 +28,7 @@ def rehearse(
 ) -> tuple[dict[str, ArrayForm], SetFormat]:
     """The tensors that the method shares, and the form of its set. It spoils `model`.
 
-    A user's method or task goes through what a run with churn would ask of it.
+    A user's method, task or codec goes through what a run with churn would ask of it.
     """
     samples = _some(shard, task)
     learner = Learner(method_class(spec), task, model, 0, samples)
@@ -35,6 +36,8 @@ def rehearse(
         check_covered(learner.method)
     learner.train(0, 0, (), frozenset())
     shared = _check_shared(spec, learner, learner.outcome()[1])
+    if "codec" in spec.plugins:
+        _try_codec(spec, learner, shared)
     if spec.plugins.keys() & {"method", "task"}:
         _play_rounds(spec, task, learner, samples, shared)
     return shared, learner.method.set_format()
@@ -61,6 +64,26 @@ def _check_shared(spec: RunSpec, learner: Learner, arrays: dict[str, np.ndarray]
     if spec.exchange.strategy == "federated" and own_mixing and method.adopt is Method.adopt:
         raise InputError(f"{name} has its own mixing, which a federated run never calls; that calls adopt()")
     return shared
+
+
+def _try_codec(spec: RunSpec, learner: Learner, shared: dict[str, ArrayForm]) -> None:
+    """A second instance, which has encoded nothing, must make the same of each message. One has no change."""
+    sender, receiver = (Copies(spec, shared, learner.model) for _ in range(2))
+    for round, steps in enumerate((0, 1, 1)):
+        learner.train(min(round, spec.train.rounds - 1), steps, (), frozenset())
+        if not all_finite((arrays := learner.outcome()[1]).values()):
+            return  # the run will say that it diverges
+        difference = sender.publish(round, {name: arrays[name] for name in shared}, learner.own_moves())
+        message = join(list(sender.own.arrays.values())) if difference is None else difference
+        try:
+            receiver.follow(0, sender.own.sequence, message, difference is not None)
+        except WireError as error:
+            raise InputError(
+                f"{spec.plugins['codec'].label}: decode() must depend on the message alone, "
+                f"but a neighbour would find: {error}"
+            ) from None
+        saved: dict[str, np.ndarray] = {}
+        sender.load_state_dict(saved, json.loads(json.dumps(sender.state_dict(saved))))
 
 
 def _play_rounds(

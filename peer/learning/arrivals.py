@@ -19,7 +19,7 @@ class Arrival(NamedTuple):
 
     peer: int
     weight: float
-    arrays: Mapping[str, np.ndarray]
+    arrays: Mapping[str, np.ndarray] | None  # None: they could not be decoded
     samples: int = 0
     restart: bool = False  # the link's two ends disagree on its past
 
@@ -29,7 +29,7 @@ def admitted(arrivals: Sequence[Arrival], limits: Limits, device: str) -> list[R
     return [
         Received(peer, weight, sizes[peer], partial(_read, arrays, device))
         for peer, weight, arrays, *_ in arrivals
-        if limits.admits_tensors(peer, weight, arrays)
+        if arrays is not None and limits.admits_tensors(peer, weight, arrays)
     ]
 
 

@@ -6,7 +6,7 @@ A saved value is JSON, in which each tensor or array is the name of an entry in 
 import random
 import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -28,9 +28,11 @@ class SavedAttributes:
     """Make it right after the object. What that held from the start is restored in place, as others may
     refer to it: tensors, optimizers, modules and other objects. Everything else is made anew."""
 
-    def __init__(self, owner: object, left_out: Collection[str], model: FlatModel) -> None:
+    def __init__(self, owner: object, model: FlatModel, prefix: str = "method") -> None:
+        """It leaves out what the owner's classes name in `unsaved`. Its arrays' names begin with `prefix`."""
         self._owner = owner
-        self._left_out = left_out
+        self._prefix = prefix
+        self._left_out = {name for base in type(owner).__mro__ for name in vars(base).get("unsaved", ())}
         self._elsewhere = model.values.untyped_storage().data_ptr()  # the model is saved apart
         self._device = model.device
         # Parameters, and their ids, serve as keys. In another process they are known by their place.
@@ -39,7 +41,7 @@ class SavedAttributes:
         self._constants: dict[str, Any] = {}  # what takes no weak reference, and is not saved
         self._original: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         for name, value in self._attributes():
-            self._remember(value, f"method.{name}")
+            self._remember(value, f"{prefix}.{name}")
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
         return ((name, value) for name, value in vars(self._owner).items() if name not in self._left_out)
@@ -57,7 +59,9 @@ class SavedAttributes:
 
     def state_dict(self, arrays: Arrays) -> dict[str, Any]:
         """The attributes as JSON. Their tensors are added to `arrays`, uncopied, so write them at once."""
-        return {name: self._save(value, f"method.{name}", arrays) for name, value in self._attributes()}
+        return {
+            name: self._save(value, f"{self._prefix}.{name}", arrays) for name, value in self._attributes()
+        }
 
     def _save_key(self, key: Any) -> Any:
         if id(key) in self._places:
@@ -92,7 +96,10 @@ class SavedAttributes:
                     [self._save_key(key), self._save(inner, f"{path}[{self._save_key(key)}]", arrays)]
                     for key, inner in value.items()
                 ]
-                return {"dict": pairs, "kind": _kind_of_dict(value, path in self._constants, path)}
+                return {
+                    "dict": pairs,
+                    "kind": _kind_of_dict(value, path in self._constants, self._as_written(path)),
+                }
             case list() | tuple() | set() | frozenset() | deque() if not hasattr(value, "_fields"):
                 items = [self._save(inner, f"{path}[{at}]", arrays) for at, inner in enumerate(value)]
                 return {"items": items, "kind": type(value).__name__, "most": getattr(value, "maxlen", None)}
@@ -107,17 +114,20 @@ class SavedAttributes:
         if self._constants.get(path) is value:
             return {"original": None}
         raise TypeError(
-            f"self.{path.removeprefix('method.')} is a {type(value).__name__}, which a checkpoint cannot "
+            f"{self._as_written(path)} is a {type(value).__name__}, which a checkpoint cannot "
             "hold. Use tensors, numbers, lists and dicts, or objects with a state_dict that __init__ makes; "
             "or name the attribute in the class's `unsaved`, if it need not outlast a round"
         )
+
+    def _as_written(self, path: str) -> str:
+        return f"self{path.removeprefix(self._prefix)}"
 
     def load_state_dict(self, state: dict[str, Any], arrays: Arrays) -> None:
         for name, saved in state.items():
             setattr(
                 self._owner,
                 name,
-                self._load(saved, f"method.{name}", arrays, getattr(self._owner, name, None)),
+                self._load(saved, f"{self._prefix}.{name}", arrays, getattr(self._owner, name, None)),
             )
 
     def _load(self, saved: Any, path: str, arrays: Arrays, now: Any = None) -> Any:
@@ -169,11 +179,11 @@ class SavedAttributes:
         return Counter(loaded) if kind == "counter" else loaded
 
 
-def _kind_of_dict(value: dict[Any, Any], original: bool, path: str) -> str:
+def _kind_of_dict(value: dict[Any, Any], original: bool, name: str) -> str:
     if not isinstance(value, defaultdict):
         return "counter" if isinstance(value, Counter) else "plain"
     if value.default_factory in _FACTORIES.values():
         return str(getattr(value.default_factory, "__name__", ""))
     if not original:
-        raise TypeError(f"self.{path.removeprefix('method.')} is a defaultdict that __init__ must make")
+        raise TypeError(f"{name} is a defaultdict that __init__ must make")
     return "as it is"

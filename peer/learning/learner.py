@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from peer.learning.batches import Batch, Stream
 from peer.learning.cuda_graph import captured
 from peer.learning.flat import FlatModel
 from peer.learning.limits import Limits, Size, Source
+from peer.learning.moves import OwnMoves
 from peer.learning.schedule import optimizer_for, rate_at
 from peer.learning.transfer import download, upload
 from peer.methods.method import Method, Peer, Received, Round
@@ -66,13 +67,13 @@ class Learner:
         self._run_step: Callable[[], None] | None = None
         self._has_loss = False  # a peer without samples has none, nor a method that takes no steps
         self._loss = torch.zeros((), device=model.device)
+        self._moves = OwnMoves(model) if settings.exchange.is_coded else None
 
     def _make_method(self, method: type[Method], peer: Peer) -> None:
         self.method = method(peer)
         if self.method.optimizer is None and "train.momentum" not in method.handles:
             self.method.optimizer = optimizer_for(peer.run.train, self.method.iterate, self.model.gradient)
-        unsaved = {name for base in method.__mro__ for name in vars(base).get("unsaved", ())}
-        self._attributes = SavedAttributes(self.method, unsaved, self.model)
+        self._attributes = SavedAttributes(self.method, self.model)
 
     def start_over(self, without: Source) -> None:
         """After the model has diverged, and has been given its initial weights again."""
@@ -123,6 +124,8 @@ class Learner:
         self._loss.zero_()
         if steps and not self._run_step:
             self._run_step = self._prepare_step()
+        if self._moves:
+            self._moves.begin(self.method)
         for done in range(0, steps, STEPS_A_DRAW):
             count = min(STEPS_A_DRAW, steps - done)
             plans = [upload(stream.draw(count, self._random), self.model.device) for stream in self._streams]
@@ -145,7 +148,8 @@ class Learner:
         if (replayed := self.method.replayed_samples(self._sets)) is not None:
             size, augmentation = settings.synthetic.batch_size, task.augmentation(synthetic=True)
             self._streams.append(Stream(replayed, size, augmentation, device, by_class=bool(task.classes)))
-        recordable = not settings.plugins and self.method.optimizer is None and not settings.trades_statistics
+        is_built_in = settings.plugins.keys() <= {"codec"}  # which has no part in a step
+        recordable = is_built_in and self.method.optimizer is None and not settings.trades_statistics
         if device == "cuda" and settings.cuda_graphs and recordable and not self.private_gradient:
             state = [value for value in vars(self.method).values() if isinstance(value, Tensor)]
             return captured(self._step, [self.model.values, self._loss, *self.model.counters, *state])
@@ -188,6 +192,14 @@ class Learner:
             self.limits.note_own_tensors(arrays)
         steps = self.method.round.steps if self._has_loss else 0
         return float(total) / steps if steps else None, arrays
+
+    def own_moves(self) -> np.ndarray | None:
+        """For a codec: the RMS of each parameter's own move in this round, if the peer took steps."""
+        return self._moves.measure(self.method) if self._moves and self.method.round.steps else None
+
+    def note_sent(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """What neighbours will take this round's outcome to be, where a codec has changed it."""
+        self.method.sent = {name: upload(array, self.model.device) for name, array in arrays.items()}
 
     def whole_model(self) -> np.ndarray:
         """For a neighbour that catches up, where the method itself shares less."""

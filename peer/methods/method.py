@@ -88,7 +88,7 @@ class Method:
         self.rate = torch.zeros((), device=self.model.device)  # `round.rate`, where a CUDA graph sees it
         self.iterate = self.model.weights  # what steps and mixing move, and neighbours see
         self.optimizer: torch.optim.Optimizer | None = None  # if left so, `train.optimizer` decides
-        self.sent: Mapping[str, Tensor] = {}  # what `share` returned last, rounded as it travelled
+        self.sent: Mapping[str, Tensor] = {}  # what `share` returned last, as the neighbours got it
         # State for each neighbour. It is dropped when the neighbour leaves, or the link lost a message.
         self.links: dict[int, dict[str, Any]] = defaultdict(dict)
         self._prior_decay = torch.zeros_like(self.rate)
@@ -175,6 +175,13 @@ class Method:
             self.optimizer.step()
         else:
             self.iterate.addcmul_(self.model.gradient, self.rate, value=-1)
+
+    def own_move(self, moved: Tensor) -> Tensor:
+        """Of how far the round's steps `moved` the iterate, the part that is due to the peer's own gradients.
+
+        A codec rounds by its size. Whatever was learnt from neighbours must be taken out, in place or not.
+        """
+        return moved
 
     def share(self) -> Mapping[str, Tensor]:
         """The tensors for the partners: the same names, shapes and types in every round.

@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from peer.codecs.copies import Copies
 from peer.data.records import Samples
 from peer.learning.arrivals import Arrival
 from peer.privacy.gate import open_gate
@@ -22,6 +23,7 @@ from peer.runtime.formats import read_set, read_tensors, set_files, write_npz, w
 from peer.runtime.initial import UNSAVED
 from peer.runtime.own_set import own_set
 from peer.runtime.store import Checkpoint, Store
+from protocol.errors import WireError
 from protocol.node import actions as a
 from protocol.privacy.terms import brings_own_data
 from protocol.record import events as e
@@ -75,9 +77,12 @@ class Worker:
         spec, sizes = context.spec, context.sizes
         self._gate = gate = open_gate(context, self._store, *context.load_model())
         self._learner = gate.learner()
+        self._copies = Copies(spec, sizes.shared, self._learner.model) if spec.exchange.is_coded else None
         self._store.keep_digests(context.shard, context.run)
         if self._saved:
             self._learner.load_state_dict(self._saved.arrays, self._saved.state["learner"])
+            if self._copies:
+                self._copies.load_state_dict(self._saved.arrays, self._saved.state["copies"])
             self._saved = None
         self._store.log(
             e.Ready(
@@ -121,17 +126,18 @@ class Worker:
 
     def _do(self, job: a.Job) -> a.Input | None:
         learner = self._learner
-        if not isinstance(job, a.AddSets | a.DropSet | a.ForgetLink):
+        if not isinstance(job, a.Follow | a.AddSets | a.DropSet | a.ForgetLink):
             self._log_metrics(job.round if isinstance(job, a.TrainSteps | a.Merge) else -1)
         match job:
             case a.TrainSteps():
                 return self._unless_ruined(partial(self._train, job))
+            case a.Follow():
+                return self._follow(job)
+            case a.Merge(replace=True):
+                learner.adopt(list(map(self._arrival, job.parts)))
+                self._note_jump()
             case a.Merge():
-                arrivals = [
-                    Arrival(p.peer, p.weight, payload.split(p.payload, self._tensors), p.samples, p.restart)
-                    for p in job.parts
-                ]
-                (learner.adopt if job.replace else learner.mix)(arrivals)
+                learner.mix(list(map(self._arrival, job.parts)))
             case a.AddSets():
                 for held in job.sets:
                     learner.add_set(held.origin, self._unpacked(held), held.counts)
@@ -139,11 +145,15 @@ class Worker:
                 learner.drop_set(job.origin)
             case a.ForgetLink():
                 learner.forget_link(job.peer)
+                if self._copies:
+                    self._copies.forget(job.peer)
             case a.Evaluate():
                 self._gate.log_scores(job.round, final=False)
             case a.Checkpoint():
                 arrays, learnt = learner.state_dict()
                 state = {"node": job.state, "learner": learnt, "shard": self._context.shard.digest}
+                if self._copies:
+                    state["copies"] = self._copies.state_dict(arrays)
                 self._store.save_checkpoint(job.round, Checkpoint(arrays, state))
             case a.Conclude():
                 self._gate.close()
@@ -155,6 +165,26 @@ class Worker:
                     self._gate.log_scores(job.round - 1, final=True)
                 return a.Concluded()
         return None
+
+    def _follow(self, job: a.Follow) -> a.Undecodable | None:
+        assert self._copies
+        try:
+            self._copies.follow(job.peer, job.sequence, job.payload, job.is_difference)
+        except WireError as error:
+            return a.Undecodable(job.peer, job.sequence, str(error))
+        return None
+
+    def _arrival(self, part: a.Contribution) -> Arrival:
+        arrays = (
+            self._copies.of(part.peer)
+            if self._copies and part.payload is None
+            else payload.split(part.payload, self._tensors)
+        )
+        return Arrival(part.peer, part.weight, arrays, part.samples, part.restart)
+
+    def _note_jump(self) -> None:
+        if self._copies:
+            self._copies.start_afresh()
 
     def _unless_ruined(self, work: Callable[[], Result]) -> Result:
         """Do the work. If the model diverges, and another member may be why, begin again without that one."""
@@ -168,6 +198,7 @@ class Worker:
                 initial = read_tensors(context.run.initial)[0]
                 learner.model.load_state_dict({k: v for k, v in initial.items() if not k.startswith(UNSAVED)})
                 learner.start_over(without=suspect)
+                self._note_jump()
 
     def _train(self, job: a.TrainSteps) -> a.Trained:
         sizes = self._context.sizes
@@ -176,15 +207,22 @@ class Worker:
         if loss is not None and not math.isfinite(loss):
             raise FloatingPointError(f"the loss became {str(loss).replace('nan', 'NaN')}; try a lower --lr")
         if not job.share:
+            self._note_jump()  # nobody follows it meanwhile
             return a.Trained(loss, None)
         if (forms := payload.forms_of(shared)) != sizes.shared:
             raise ValueError(
                 f"share() must give the same tensors in every round: {sizes.shared}, not {forms}"
             )
-        arrays = [shared[name] for name in sizes.shared]
+        shared = {name: shared[name] for name in sizes.shared}
         whole = [self._learner.whole_model()] if job.with_model and not sizes.shares_model else []
-        self._refuse_unless_finite(*arrays, *whole)
-        return a.Trained(loss, payload.join(arrays), payload.join(arrays + whole) if whole else None)
+        self._refuse_unless_finite(*shared.values(), *whole)
+        arrays, sequence, difference = list(shared.values()), 0, None
+        if self._copies:
+            difference = self._copies.publish(job.round, shared, self._learner.own_moves())
+            arrays, sequence = list(self._copies.own.arrays.values()), self._copies.own.sequence
+            self._learner.note_sent(self._copies.own.arrays)
+        with_model = payload.join(arrays + whole) if whole else None
+        return a.Trained(loss, payload.join(arrays), with_model, sequence=sequence, difference=difference)
 
     def _refuse_unless_finite(self, *arrays: np.ndarray) -> None:
         if not payload.all_finite(arrays):
@@ -212,6 +250,7 @@ class Worker:
 # As the event `end` names them.
 _WORK_NAMES: dict[type, str] = {
     a.TrainSteps: "train",
+    a.Follow: "merge",
     a.AddSets: "use",
     a.DropSet: "use",
     a.ForgetLink: "merge",

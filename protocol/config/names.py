@@ -4,6 +4,7 @@ from protocol.config.plugin import plugin_of
 
 DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10")
 MODELS = ("lenet", "cnn", "resnet20", "resnet18", "shufflenetv2", "linear", "mlp")
+CODECS = ("dense", "quantized", "top-k")
 GRAPHS = ("regular", "ring", "full", "star", "exponential", "erdos-renyi", "barabasi-albert", "small-world")
 PLAIN_PARTITIONS = ("iid", "unbalanced", "groups")  # the others take a value, as in dirichlet:0.1
 

@@ -4,7 +4,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 # The setting that names each piece of a user's code that peers run.
-ROLE_KEYS = {"model": "model.name", "method": "method", "task": "task"}
+ROLE_KEYS = {"model": "model.name", "method": "method", "task": "task", "codec": "exchange.codec"}
 
 
 class Plugin(NamedTuple):

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from protocol.config.names import CODECS
 from protocol.config.plugin import Plugin, plugin_of
 from protocol.config.strict import Strict
 
@@ -118,6 +119,32 @@ class Exchange(Strict):
     every: int = Field(default=1, ge=1)  # gossip: steps between two exchanges
     fraction: float = Field(default=1, gt=0, le=1)  # federated: the share of clients in a round
     max_samples: int | None = Field(default=None, ge=1)  # the most that another member is counted for
+    codec: str = "dense"
+    coarseness: float = Field(
+        default=2.5, gt=0, le=100
+    )  # quantized: its step, over the peer's own steps' RMS
+    keep: float = Field(default=0.1, gt=0, le=1)  # top-k: the share of the numbers that a message holds
+
+    @model_validator(mode="after")
+    def _codec_fits(self) -> Self:
+        if self.codec not in CODECS and not plugin_of(self.codec):
+            raise ValueError(
+                f"unknown exchange.codec {self.codec!r}; use {', '.join(CODECS)} or FILE.py:NAME"
+            )
+        if self.is_coded and (self.strategy, self.partners) != ("rounds", "all"):
+            obstacle = (
+                f"partners={self.partners}" if self.strategy == "rounds" else f"strategy={self.strategy}"
+            )
+            raise ValueError(
+                f"exchange.codec={self.codec} needs links that carry a message each way in every round, "
+                f"so it does not go with exchange.{obstacle}; set exchange.codec=dense"
+            )
+        return self
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether peers send differences to public copies."""
+        return self.codec != "dense"
 
     @property
     def most_partners(self) -> int:
@@ -209,6 +236,7 @@ class Settings(Strict):
     def plugins(self) -> dict[str, Plugin]:
         """The user's code that every peer runs, by its role."""
         named = {"model": self.model.name, "method": self.method, "task": self.task}
+        named["codec"] = self.exchange.codec
         return {role: plugin for role, text in named.items() if (plugin := plugin_of(text))}
 
     @property

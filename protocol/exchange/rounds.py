@@ -9,11 +9,12 @@ from typing import Any
 
 from protocol.exchange import mixing, partners
 from protocol.exchange.detours import Detours
+from protocol.exchange.differences import Differences
 from protocol.exchange.strategy import Strategy, Turn
-from protocol.node.actions import Contribution, Merge, Trained, TrainSteps
+from protocol.node.actions import Contribution, Merge, Trained, TrainSteps, Undecodable
 from protocol.node.links import NEVER
 from protocol.record import events as e
-from protocol.wire.messages import Churned, Model, NoModel, Payload
+from protocol.wire.messages import Churned, Model, NoModel, Payload, Resend
 
 
 class Rounds(Strategy):
@@ -27,6 +28,7 @@ class Rounds(Strategy):
         self._catching_up: set[int] = set()  # those that may take over this peer's model in this round
         self._were_catching_up: set[int] = set()  # in the last round
         self._detours = Detours(self.spec, self.me, self.links, self.membership, self.out)
+        self._differences = Differences(self.links, self.out)
         self._chain: dict[int, list[int]] = {}  # the detours around this peer
         self._degree = 0
         self._loss: float | None = None
@@ -79,7 +81,9 @@ class Rounds(Strategy):
             self._share(turn.churned("new link"))
             return
         model = Model(turn.round, turn.away_next, self._degree, self.worker.samples, facts=turn.facts)
-        self._share(replace(model, payload=result.payload, last=turn.last), result.with_model)
+        model = replace(model, payload=result.payload, last=turn.last, sequence=result.sequence)
+        self._differences.keep(result.sequence, result.difference)
+        self._share(model, result.with_model)
 
     def _share(self, message: Model | Churned, with_model: Payload = None) -> None:
         round = self.through = message.round
@@ -108,9 +112,22 @@ class Rounds(Strategy):
         return replace(message, streak=link.streak)
 
     def _send(self, peer: int, round: int) -> None:
-        self.links.send(peer, self._outgoing[round].get(peer) or self._addressed(peer, self._sent[round]))
+        sent = self._sent[round]
+        message = self._outgoing[round].get(peer) or self._addressed(peer, sent)
+        if isinstance(message, Model) and isinstance(sent, Model):
+            message = self._differences.shortest(peer, message, may_shorten=message.payload is sent.payload)
+        self.links.send(peer, message)
+
+    def resend(self, peer: int, asked: Resend) -> None:
+        self._differences.resend(peer, asked)
+
+    def undecodable(self, failure: Undecodable, round: int) -> None:
+        self._differences.refuse(failure.peer, failure.sequence, failure.reason, round)
+        if link := self.links.get(failure.peer):
+            link.streak = 0  # it was counted as mixed; now both ends forget the link's past
 
     def greet(self, peer: int) -> None:
+        self._differences.start_anew(peer)
         for round in self._sent:
             if self.links[peer].awaited(round):
                 self._send(peer, round)
@@ -121,6 +138,8 @@ class Rounds(Strategy):
         if isinstance(message, Churned) and message.reason in ("paused", "handing over"):
             link.away.add(message.round)  # its notice is missed by a peer that connects late
         link.round = max(link.round, message.round)
+        if isinstance(message, Model) and self.spec.exchange.is_coded:
+            self._differences.receive(peer, message, fault)
         if message.round >= round:
             self._inbox.setdefault(message.round, {})[peer] = f"dropped: {fault}" if fault else message
             for stale in sorted(held for held in self._inbox if peer in self._inbox[held])[:-3]:
@@ -136,6 +155,7 @@ class Rounds(Strategy):
     def _merge(self) -> bool:
         round = self.turn.round
         inbox = dict(sorted(self._inbox.pop(round, {}).items()))
+        misfits = self._differences.follow(round)
         models: dict[int, Model] = {}
         skipped = {
             peer: "lost" if link.state == "lost" else "no model came"
@@ -149,6 +169,8 @@ class Rounds(Strategy):
             self.learn(peer, message.facts, round)
             if isinstance(message, Churned):
                 skipped[peer] = message.reason
+            elif peer in misfits:
+                skipped[peer] = f"dropped: {misfits[peer]}"
             elif peer not in self.links or self.links[peer].mixes_from > round:
                 skipped[peer] = "new link"
             elif self.turn.listens or self._takes_from(peer):
@@ -189,7 +211,7 @@ class Rounds(Strategy):
             restart = link.streak != model.streak and not one_way
             link.streak = 1 if restart else link.streak + 1
             link.degree = model.degree
-            parts.append(Contribution(peer, weight, model.payload, restart, model.samples))
+            parts.append(Contribution(peer, weight, _tensors_of(model), restart, model.samples))
         return Merge(self.turn.round, tuple(parts))
 
     def _take_over(self, models: dict[int, Model], weights: dict[int, float] | None = None) -> Merge | None:
@@ -197,7 +219,7 @@ class Rounds(Strategy):
         whole = [peer for peer, model in models.items() if self._holds_model(model)]
         weights = {peer: 1 / len(whole) for peer in whole} if weights is None else weights
         parts = tuple(
-            Contribution(peer, weight, models[peer].payload, samples=models[peer].samples)
+            Contribution(peer, weight, _tensors_of(models[peer]), samples=models[peer].samples)
             for peer, weight in weights.items()
         )
         return Merge(self.turn.round, parts, replace=True) if parts else None
@@ -218,6 +240,10 @@ class Rounds(Strategy):
 
     def stop_proposals(self, round: int, not_begun: int) -> list[tuple[int, int]]:
         return [link.stop for link in self.links.awaited(round).values()]
+
+
+def _tensors_of(model: Model) -> Payload:
+    return None if model.difference else model.payload
 
 
 def _in_place_of(model: Model, reason: NoModel) -> Churned:

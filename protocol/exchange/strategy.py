@@ -6,11 +6,11 @@ from typing import Any
 
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
-from protocol.node.actions import Outbox, Ready, Trained
+from protocol.node.actions import Outbox, Ready, Trained, Undecodable
 from protocol.node.links import Links
 from protocol.node.membership import Membership
 from protocol.record import events as e
-from protocol.wire.messages import Churned, Fact, Idle, Model, NoModel
+from protocol.wire.messages import Churned, Fact, Idle, Model, NoModel, Resend
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +96,12 @@ class Strategy(ABC):
 
     def acknowledged(self, peer: int) -> None:  # noqa: B027 - only gossip sends what is acknowledged
         """`peer` has received the last model sent to it, or never will."""
+
+    def resend(self, peer: int, asked: Resend) -> None:  # noqa: B027 - only rounds have a codec
+        """`peer` lacks this peer's public copy."""
+
+    def undecodable(self, failure: Undecodable, round: int) -> None:  # noqa: B027 - likewise
+        """This peer lacks a neighbour's."""
 
     def learn(self, peer: int, facts: tuple[Fact, ...], round: int) -> None:
         if fault := self.membership.learn(facts, round, peer):

@@ -50,6 +50,17 @@ class Trained:
     payload: Payload = field(repr=False)
     with_model: Payload = field(default=None, repr=False)  # if asked for: the same, with the whole model
     own: SyntheticSet | None = None  # a new edition of the peer's set
+    sequence: int = 0  # with a codec: that of the public copy, which `payload` then is
+    difference: Payload = field(default=None, repr=False)  # from the copy before, unless this one is exact
+
+
+@dataclass(frozen=True, slots=True)
+class Undecodable:
+    """The worker could not follow a neighbour's message, and now holds no copy of that neighbour."""
+
+    peer: int
+    sequence: int
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +118,7 @@ DirectoryInput = RemoveAsked | Knocked | KeyFound
 Input = (
     NetworkInput
     | DirectoryInput
-    | (Ready | Trained | Concluded | Failed | StopAsked | SuspendAsked | LeaveAsked)
+    | (Ready | Trained | Undecodable | Concluded | Failed | StopAsked | SuspendAsked | LeaveAsked)
 )
 
 # Actions for the worker, which does them in order.
@@ -125,12 +136,22 @@ class TrainSteps:
 
 
 @dataclass(frozen=True, slots=True)
+class Follow:
+    """Move or replace the copy that is held of a neighbour."""
+
+    peer: int
+    sequence: int
+    payload: Payload = field(repr=False)
+    is_difference: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Contribution:
     """What one neighbour sent, and what it counts for in a merge."""
 
     peer: int
     weight: float
-    payload: Payload = field(repr=False)
+    payload: Payload = field(repr=False)  # None: the copy that is held of it
     restart: bool = False  # the two ends disagree on this link's past, so both forget it
     samples: int = 0  # in the neighbour's shard; gossip does not say
 
@@ -182,7 +203,7 @@ class Conclude:
     round: int
 
 
-Job = TrainSteps | Merge | AddSets | DropSet | ForgetLink | Evaluate | Checkpoint | Conclude
+Job = TrainSteps | Follow | Merge | AddSets | DropSet | ForgetLink | Evaluate | Checkpoint | Conclude
 
 # Actions for the loop.
 

@@ -8,7 +8,7 @@ from protocol.config.spec import RunSpec
 from protocol.directory.directory import Directory
 from protocol.node.actions import Dial, ForgetLink, HangUp, Outbox, Send
 from protocol.record import events as e
-from protocol.wire.messages import Message
+from protocol.wire.messages import Message, Model
 
 NEVER = 2**31  # as a round
 GRACE = 1.0  # seconds for a neighbour's last messages to arrive after its connection closed
@@ -41,6 +41,13 @@ class Link:
     unwanted_since: float | None = None
     stalls: int = 0  # how often it has been passed over; see `node.patience`
     stalled_in: int | None = None  # the round, while it is passed over
+    # With a codec; see `exchange.differences`. The first three are sequence numbers.
+    copy_given: int | None = None  # of this peer's copy, as the neighbour has it if nothing was lost
+    whole_given: int = 0  # the last that went whole
+    copy_held: int = 0  # of the neighbour's
+    unfollowed: dict[int, Model] = field(
+        default_factory=dict
+    )  # by round: messages that have yet to move that
 
     @property
     def is_pending(self) -> bool:

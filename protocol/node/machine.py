@@ -109,6 +109,8 @@ class Node:
                     self._group.appear(self.round)
             case a.Trained():
                 self._take_trained(event)
+            case a.Undecodable():
+                self._strategy.undecodable(event, self.round)
             case a.Concluded():
                 self._concluded = True
             case a.Failed():

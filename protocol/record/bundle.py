@@ -24,6 +24,7 @@ _LOCAL: dict = {
     **dict.fromkeys(("version", "method", "task", "from_run", "warnings"), True),
     "data": {"source", "partition", "folders", "test", "summaries", "holdout"},
     "model": {"name", "pretrained"},
+    "exchange": {"codec"},
     "network": {"startup", "restart_after"},
 }
 
@@ -116,7 +117,7 @@ class Bundle(RunFolder):
 
 def agreed_settings(spec: RunSpec) -> list[object]:
     model = "" if is_hub_model(spec.model.name) else spec.model.name  # the initial model holds its digest
-    named = (model, spec.method, spec.task)
+    named = (model, spec.method, spec.task, spec.exchange.codec)
     code = [plugin.function if (plugin := plugin_of(name)) else name for name in named]
     return [spec.model_dump(exclude=_LOCAL), code]
 

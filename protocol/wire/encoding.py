@@ -77,6 +77,10 @@ class Encoding:
 
     def fault(self, message: Message) -> str | None:
         """Why the tensors of a well-formed message must not be used, if so."""
+        if isinstance(message, Model) and message.difference:  # only the holder of the copy can tell more
+            if not self._spec.exchange.is_coded:
+                return "a difference, in a run without a codec"
+            return "a difference longer than the model" if len(message.payload) > self._lengths[0] else None
         if isinstance(message, Model):
             if len(message.payload) not in self._lengths:
                 return f"wrong-shaped model: {len(message.payload)} bytes, not {self._lengths[0]}"

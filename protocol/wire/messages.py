@@ -87,6 +87,15 @@ class Model:
     facts: tuple[Fact, ...] = ()
     payload: Payload = field(default=b"", repr=False)
     last: bool = False  # the sender leaves after this round
+    sequence: Count = 0  # with a codec: that of the sender's public copy; see `exchange.differences`
+    difference: bool = False  # the payload is coded, and moves the copy before that one
+
+
+@dataclass(frozen=True, slots=True)
+class Resend:
+    """The message with this sequence number was of no use, so the next should hold the whole copy."""
+
+    sequence: Count
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,4 +181,6 @@ class SyntheticSet:
         return [label for label, count in enumerate(self.per_class) if count]
 
 
-Message = Status | Pulse | Model | Churned | Ack | Catalog | Want | SyntheticSet | Relink | Digest | News
+Message = (
+    Status | Pulse | Model | Resend | Churned | Ack | Catalog | Want | SyntheticSet | Relink | Digest | News
+)

@@ -1,0 +1,1 @@
+"""How what a method shares becomes few bytes, and comes back. One file for each codec."""
