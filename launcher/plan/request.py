@@ -35,7 +35,8 @@ SHORT_KEYS = {  # a flag's name works as a key too
     "eval_every": "evaluation.every",
     "eval_samples": "evaluation.samples",
 }
-_LISTS = ("data.classes", "data.folders", "data.ignore", "data.keep", "data.categorical", "data.summaries")
+_LISTS = {"data.classes", "data.folders", "data.ignore", "data.keep", "data.categorical", "data.summaries"}
+_LISTS |= {"network.stragglers"}
 _PATHS = {"topology", "churn", "data.source", "data.partition", "data.folders", "data.test", "data.summaries"}
 _PATHS |= {"model.name", "model.pretrained", "method", "task", "from_run", "exchange.codec"}
 # These mean themselves even beside a file of that name, which is then written ./name.

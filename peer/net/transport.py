@@ -1,6 +1,7 @@
 """One peer's links as ZeroMQ connections: encrypted, and open to members only."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
@@ -14,13 +15,14 @@ from peer.net.guard import LOOK_EVERY, Guard, Key
 from peer.net.listener import Arrival, Caller, Closed, Listener
 from peer.net.route import Output, Route
 from peer.net.sockets import Connection, Sockets
+from peer.net.uplink import Uplink
 from protocol.config.spec import Address, RunSpec
 from protocol.directory.invitations import MAX_REQUEST
 from protocol.errors import WireError
 from protocol.node import actions as a
 from protocol.record import events as e
 from protocol.wire.encoding import Encoding
-from protocol.wire.messages import Message, News, Pulse, Status
+from protocol.wire.messages import Churned, Message, News, Payload, Pulse, Status
 
 LAST_WORDS = 250  # milliseconds for what is queued when the peer ends
 
@@ -49,6 +51,9 @@ class Transport:
         self._routes: dict[int, Route] = {}
         self._outputs: deque[Output] = deque()
         self.sent = self.received = 0
+        self._uplink: Uplink[int, tuple[Connection, list[Payload]]] | None = None
+        if spec.network.bandwidth or spec.network.latency:
+            self._uplink = Uplink(spec.network.bandwidth, spec.network.latency)
         # Hundreds of idle peers on one machine must not spend its cores on waking up.
         self._longest_wait = LOOK_EVERY * (1 if spec.spans_machines else max(1, spec.members / 32))
         self._guard = Guard(spec.members, most_held(encoding.max_frame), MAX_REQUEST if door else 0)
@@ -82,15 +87,35 @@ class Transport:
         self._route(peer).want(self._fresh_for)
 
     def hang_up(self, peer: int) -> None:
+        self._stop_holding(peer)
         self._route(peer).give_up()
 
     def send(self, peer: int, message: Message) -> None:
         """Never blocks. What cannot be sent is lost, and the protocol makes up for it."""
         route = self._route(peer)
-        pulses = route.pulses if isinstance(message, Status) else None
-        for connection, content in ((route.main, message), (pulses, Pulse())):
-            if connection and connection.send(frames := self._encoding.encode(self._me, content)):
-                self.sent += sum(map(len, frames))
+        if route.main and self._uplink:
+            now, frames = time.monotonic(), self._encoding.encode(self._me, message)
+            if isinstance(message, Status | Churned) and self._uplink.is_sending(peer, now):
+                self._send_now(route.main, Pulse())  # so that a slow link does not look like a crash
+            self.sent += (size := sum(map(len, frames)))
+            self._uplink.put(peer, (route.main, frames), size, now)
+        else:
+            self._send_now(route.main, message)
+        if isinstance(message, Status):
+            self._send_now(route.pulses, Pulse())
+
+    def _send_now(self, connection: Connection | None, message: Message) -> None:
+        if connection and connection.send(frames := self._encoding.encode(self._me, message)):
+            self.sent += sum(map(len, frames))
+
+    def _pass_on(self, peer: int, connection: Connection, frames: list[Payload]) -> None:
+        """What the uplink held for a connection is lost with it."""
+        if connection == self._routes[peer].main:
+            connection.send(frames)
+
+    def _stop_holding(self, peer: int) -> None:
+        for held in self._uplink.take(peer) if self._uplink else ():
+            self._pass_on(peer, *held)
 
     def poll(self, seconds: float) -> Iterator[Output]:
         for host, ip in self._sockets.resolver.found():
@@ -99,6 +124,10 @@ class Transport:
                     route.seek(ip)
         for peer in self._sockets.retries_due():
             self._routes[peer].seek()
+        if self._uplink:
+            for peer, held in self._uplink.arrived(now := time.monotonic()):
+                self._pass_on(peer, *held)
+            seconds = min(seconds, self._uplink.next_arrival - now)
         wait = 0 if self._outputs else int(min(max(0, seconds), self._longest_wait) * 1000) + 1
         for ready, _ in self._sockets.poller.poll(wait):
             for _ in self._serve(ready):
@@ -180,7 +209,8 @@ class Transport:
             self._outputs.append(e.Dropped(sender=peer, reason=str(error)))
 
     def close(self) -> None:
-        for route in self._routes.values():
+        for peer, route in self._routes.items():
+            self._stop_holding(peer)
             route.give_up(LAST_WORDS)
         if self._listener:
             self._listener.close(LAST_WORDS)

@@ -47,6 +47,7 @@ class Worker:
         self._saved = saved
         self._stored_own = stored_own
         self._report = report
+        self._slowdown = context.spec.slowdown(context.me)
         self._tensors = context.sizes.payload(context.spec, with_model=True)
         self._inherited: frozenset[int] = frozenset()  # the members of earlier runs, who count as gone
         self._metrics_round = -1  # to which the method's unlogged metrics belong
@@ -63,6 +64,8 @@ class Worker:
                 job = self.jobs.get()
                 began = time.monotonic()
                 result = self._do(job)
+                if isinstance(job, a.TrainSteps) and self._slowdown > 1:
+                    time.sleep((self._slowdown - 1) * (time.monotonic() - began))
                 self.seconds[_WORK_NAMES.get(type(job), type(job).__name__.lower())] += (
                     time.monotonic() - began
                 )

@@ -160,6 +160,19 @@ class Network(Strict):
     patience: Seconds | None = None  # for a live neighbour. None: 600 across machines, else no limit
     pace: float = Field(default=0, ge=0, le=86_400)  # the least seconds a round, so that a group lasts
     max_message: int = Field(default=256 * 2**20, ge=1024, le=MAX_MESSAGE)
+    # These four emulate slow links and slow machines.
+    bandwidth: float | None = Field(default=None, ge=0.01)  # Mbit/s of each peer's uplink; None: no limit
+    latency: float = Field(default=0, ge=0)  # seconds, one way
+    stragglers: tuple[str, ...] = ()  # members, by name or number
+    slowdown: float = Field(default=4, ge=1, le=1000)  # how many times as long their training takes
+
+    @model_validator(mode="after")
+    def _latency_is_no_silence(self) -> Self:
+        if self.latency > self.silence / 8:
+            raise ValueError(
+                f"a network.latency of {self.latency:g} s needs a network.silence of {8 * self.latency:g}"
+            )
+        return self
 
 
 class Evaluation(Strict):

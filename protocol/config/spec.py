@@ -70,6 +70,9 @@ class RunSpec(Settings):
             raise ValueError(f"{len(self.addresses)} addresses for {self.members} members")
         if self.synthetic.source == "real" and self.spans_machines:
             raise ValueError("synthetic.source=real shares raw samples, so it runs on one machine only")
+        for straggler in self.network.stragglers:
+            if not any(straggler in (self.name(node), str(node)) for node in range(self.members)):
+                raise ValueError(f"network.stragglers: this run has no member {straggler!r}")
         if fault := encoder_fault(self):
             raise ValueError(fault)
         return self
@@ -169,6 +172,11 @@ class RunSpec(Settings):
     @property
     def patience(self) -> float | None:
         return self.network.patience or (600 if self.is_guarded else None)
+
+    def slowdown(self, node: int) -> float:
+        return (
+            1 if {self.name(node), str(node)}.isdisjoint(self.network.stragglers) else self.network.slowdown
+        )
 
     def chosen(self, members: list[int] | None) -> list[int]:
         """The members that a host is asked to run, in order; by default, all."""

@@ -17,6 +17,7 @@ from protocol.config.spec import Address
 from protocol.node import actions as a
 from protocol.record import events as e
 from protocol.wire.encoding import Encoding
+from protocol.wire.messages import Model, Pulse, Status
 
 SPEC = make_spec(nx.path_graph(2))
 
@@ -28,12 +29,12 @@ class Pair:
         self._keys = [zmq.curve_keypair() for _ in range(2)]
         self.ends, self.heard, self.contacts = {}, {0: [], 1: []}, {}
 
-    def start(self, node, address, tell=True):
+    def start(self, node, address, tell=True, spec=SPEC):
         if node in self.ends:
             self.ends[node].close()
         public, secret = self._keys[node]
         self.contacts[node] = Contact(public, address)
-        self.ends[node] = Transport(SPEC, node, secret, address, Encoding(SPEC, SIZES), self._pipe[0])
+        self.ends[node] = Transport(spec, node, secret, address, Encoding(spec, SIZES), self._pipe[0])
         for other in self.ends if tell else [node]:
             self.ends[other].know(dict(self.contacts))
 
@@ -99,6 +100,19 @@ def test_a_member_comes_back_from_an_address_that_the_other_has_not_heard_of(pai
     pair.hear(0, a.Disconnected)
     pair.ends[1].dial(0)
     pair.talk()
+
+
+def test_a_pulse_overtakes_a_model_on_a_slow_uplink_and_hanging_up_loses_nothing(pair):
+    slow = make_spec(nx.path_graph(2), network={"bandwidth": 0.01})
+    pair.start(0, None, spec=slow)
+    pair.start(1, pair.addresses[1])
+    pair.ends[0].dial(1)
+    pair.hear(0, a.Connected)
+    for message in (Model(0, payload=bytes(200_000)), Status(0, 0)):
+        pair.ends[0].send(1, message)
+    assert pair.hear(1, a.Received).message == Pulse()
+    pair.ends[0].hang_up(1)
+    assert [type(pair.hear(1, a.Received).message) for _ in range(2)] == [Model, Status]
 
 
 def test_a_key_is_admitted_and_revoked_while_a_peer_runs(pair):
