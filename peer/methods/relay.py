@@ -72,6 +72,11 @@ class CorrectedUpdate(Method):
             self.model.gradient.sub_(self._drift)
         super().step()
 
+    def own_move(self, moved: Tensor) -> Tensor:
+        if self._drift is not None:
+            moved.sub_(self._drift, alpha=self.round.rate * self.round.steps)
+        return super().own_move(moved)
+
     def pull(self, other: Received, gap: Tensor) -> None:
         train, exchange, link = self.run.train, self.run.exchange, self.links[other.peer]
         if train.drift:

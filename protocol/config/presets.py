@@ -72,6 +72,7 @@ PRESETS: dict[str, Tree] = {
     "qg-momentum": _MOMENTUM,
     "momentum-tracking": _MOMENTUM,
     "epidemic": {"exchange": {"partners": "random", "mixing": "uniform"}},
+    "choco": {"exchange": {"codec": "top-k", "gain": 0.4}},
     "gossip": overlay(_THESIS, {"topology": "full", "exchange": {"strategy": "gossip", "repair": True}}),
     "federated": overlay(_THESIS, {"exchange": {"strategy": "federated"}}),
     "standalone": _THESIS,
