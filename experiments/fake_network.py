@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from peer.net.uplink import Uplink
 from protocol.config.sizes import MODEL, ArrayForm, SetFormat, Sizes
 from protocol.config.spec import RunSpec
 from protocol.directory.credentials import Credentials
@@ -23,7 +24,7 @@ from protocol.directory.identity import Identity
 from protocol.node import actions as a
 from protocol.node.machine import Node
 from protocol.record import events as e
-from protocol.wire.messages import Message, SyntheticSet
+from protocol.wire.messages import Churned, Message, Model, Pulse, Status, SyntheticSet
 
 
 def sizes_of(shape: tuple[int, int, int], classes: Sequence[str], values: int) -> Sizes:
@@ -35,6 +36,7 @@ def sizes_of(shape: tuple[int, int, int], classes: Sequence[str], values: int) -
 
 
 SIZES = sizes_of((1, 8, 8), "ab", values=1)
+HEADER_BYTES = 100
 
 
 def train(value: float, node: int, round: int) -> float:
@@ -46,6 +48,18 @@ def identity_of(name: object) -> Identity:
     return Identity(hashlib.sha256(str(name).encode()).digest())
 
 
+@dataclass(frozen=True)
+class Difference:
+    """Of a codec that loses nothing."""
+
+    before: float
+    after: float
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+
 @dataclass
 class Process:
     """One life of a peer."""
@@ -55,32 +69,35 @@ class Process:
     sequence: int = 0  # with a codec: that of its public copy
     copy: float = 0.0
     held: dict[int, float] = field(default_factory=dict)  # the neighbours' copies
+    has_jumped: bool = False
+    uplink: "Uplink[int, Callable[[], None]] | None" = None  # with `network.bandwidth`
     trained: int = 0  # rounds
     running: bool = True
     frozen_until: float = 0.0
     busy_until: float = 0.0
+    next_delivery: float = 0.0
     dials: Counter[int] = field(default_factory=Counter)
     wanted: set[int] = field(default_factory=set)  # dialled, and not hung up on
     connections: dict[int, "Process"] = field(default_factory=dict)
     arrivals: dict[int, float] = field(default_factory=dict)  # of the last message to each peer
 
-    def publish(self, result: a.Trained) -> a.Trained:
-        """A codec that loses nothing. Its difference is the copy before and the copy after."""
-        self.sequence, difference, self.copy = self.sequence + 1, (self.copy, self.value), self.value
+    def publish(self, result: a.Trained, size: int) -> a.Trained:
+        difference = None if self.has_jumped else Difference(self.copy, self.value, size)
+        self.sequence, self.copy, self.has_jumped = self.sequence + 1, self.value, False
         return replace(result, sequence=self.sequence, difference=difference)
 
     def follow(self, job: a.Follow) -> a.Undecodable | None:
         held = self.held.pop(job.peer, None)
-        if job.is_difference and job.payload[0] != (0.0 if job.sequence == 1 else held):
+        if job.is_difference and job.payload.before != (0.0 if job.sequence == 1 else held):
             return a.Undecodable(job.peer, job.sequence, "a difference to another copy")
-        self.held[job.peer] = job.payload[1] if job.is_difference else job.payload
+        self.held[job.peer] = job.payload.after if job.is_difference else job.payload
         return None
 
     def merge(self, job: a.Merge) -> None:
         values = [self.held.get(part.peer) if part.payload is None else part.payload for part in job.parts]
         parts = [(part.weight, got) for part, got in zip(job.parts, values, strict=True) if got is not None]
         if job.replace:
-            self.value = sum(weight * value for weight, value in parts)
+            self.value, self.has_jumped = sum(weight * value for weight, value in parts), True
         else:
             self.value += sum(weight * (value - self.value) for weight, value in parts)
 
@@ -158,6 +175,8 @@ class FakeNetwork:
             credentials=self._credentials(me),
         )
         process = self.processes[me] = Process(node, value, *self._saved_copies.get(me, ()))
+        if (network := self.spec.network).bandwidth:
+            process.uplink = Uplink(network.bandwidth, network.latency)
         self.endings.pop(me, None)
         self.in_use[me] = {}
         own = self.new_data.pop(me, None) or (
@@ -255,9 +274,33 @@ class FakeNetwork:
                 self._work(me, process, action)
 
     def _send(self, me: int, process: Process, peer: int, message: Message) -> None:
-        if peer in process.connections and self._can_talk(me, peer):
+        if peer not in process.connections or not self._can_talk(me, peer):
+            return
+        arrive = partial(self.tell, peer, a.Received(me, message), process.connections[peer])
+        if not process.uplink:
             when = process.arrivals[peer] = max(process.arrivals.get(peer, 0), self.now + self._wait())
-            self.at(when, partial(self.tell, peer, a.Received(me, message), process.connections[peer]))
+            self.at(when, arrive)
+            return
+        if isinstance(message, Status | Churned) and process.uplink.is_sending(peer, self.now):
+            self.at(self.now, partial(self.tell, peer, a.Received(me, Pulse()), process.connections[peer]))
+        process.uplink.put(peer, arrive, self._size_of(message), self.now)
+        self._deliver(process)
+
+    def _size_of(self, message: Message) -> int:
+        if not isinstance(message, Model):
+            return HEADER_BYTES
+        return len(message.payload) if message.difference else self._sizes.payload_bytes(self.spec)
+
+    def _deliver(self, process: Process) -> None:
+        """What has come through its uplink."""
+        assert process.uplink
+        for _, arrive in process.uplink.arrived(self.now):
+            self.at(self.now, arrive)
+        if (
+            due := process.uplink.next_arrival + 1e-6
+        ) < math.inf and not self.now < process.next_delivery <= due:
+            process.next_delivery = due
+            self.at(due, partial(self._deliver, process))
 
     def _store(self, me: int, action: a.Storing | a.Answer) -> None:
         pending = self.pending_sets[me]
@@ -279,7 +322,7 @@ class FakeNetwork:
                 process.trained += 1
                 result = a.Trained(0.0, process.value if job.share else None, own=self.on_train(me, job))
                 if job.share and self.spec.exchange.is_coded:
-                    result = process.publish(result)
+                    result = process.publish(result, size=1 + self._sizes.values // 8)
             case a.Follow():
                 if failure := process.follow(job):
                     self.at(self.now, partial(self.tell, me, failure, process))

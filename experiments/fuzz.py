@@ -85,6 +85,7 @@ def examples(round: int, origin: int) -> list[m.Message]:
         m.Want(((0, 0, 16), (origin, 0, held.size))),
         m.Relink("detour", round),
         m.Resend(1),
+        m.Lagging(True),
         m.Relink("lasting"),
         m.Relink("closed"),
         m.Status(round, round - 1, order=m.StopOrder(origin, 1, bytes(64)), ready=True, wanted=True),

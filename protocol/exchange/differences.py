@@ -6,16 +6,19 @@ whole copy give a receiver the very same numbers. So the choice may depend on ti
 
 from dataclasses import replace
 
+from protocol.exchange.backlogs import MOST_COPIES, Backlogs, share_of_copy
 from protocol.node.actions import Follow, Outbox
 from protocol.node.links import Links
 from protocol.record import events as e
 from protocol.wire.messages import Model, Payload, Resend
 
-MOST_WAITING = 4  # of one neighbour's messages: a round ahead, this round's, and two that it sends again
+MOST_WAITING = MOST_COPIES + 2  # times the copy's bytes: one neighbour's backlog, and two rounds' messages
 
 
 class Differences:
-    def __init__(self, links: Links, out: Outbox) -> None:
+    def __init__(self, copy_bytes: int, links: Links, backlogs: Backlogs, out: Outbox) -> None:
+        self._copy_bytes = copy_bytes
+        self._backlogs = backlogs
         self._links = links
         self._out = out
         self._made: dict[int, Payload] = {}  # by sequence: those of the last two messages
@@ -29,11 +32,12 @@ class Differences:
         """The message that goes to `peer` now."""
         link, difference = self._links[peer], self._made.get(whole.sequence)
         fits = whole.sequence == 1 or link.copy_given == whole.sequence - 1
+        is_short = may_shorten and fits and difference is not None
+        message = replace(whole, payload=difference, difference=True) if is_short else whole
+        self._backlogs.announce(peer, message, is_routine=link.copy_given == link.whole_given)
         link.copy_given = whole.sequence if link.connected else None
-        if may_shorten and fits and difference is not None:
-            return replace(whole, payload=difference, difference=True)
-        link.whole_given = whole.sequence
-        return whole
+        link.whole_given = link.whole_given if is_short else whole.sequence
+        return message
 
     def start_anew(self, peer: int) -> None:
         """What was sent may not have arrived, or the neighbour has started again."""
@@ -52,20 +56,21 @@ class Differences:
             return
         waiting = self._links[peer].unfollowed
         waiting[model.round] = model
-        if len(waiting) > MOST_WAITING:
+        while sum(share_of_copy(each, self._copy_bytes) for each in waiting.values()) > MOST_WAITING:
             del waiting[min(waiting)]
 
-    def follow(self, round: int) -> dict[int, str]:
-        """Bring the worker's copies up to `round`. Gives those whose message does not fit, and why."""
-        misfits = {}
+    def follow(self, up_to: int, round: int) -> list[tuple[int, int, str]]:
+        """Bring the worker's copies up to that round. Gives the sender, round and fault of each misfit."""
+        misfits = []
         for peer, link in self._links.items():
-            for model in [link.unfollowed.pop(due) for due in sorted(link.unfollowed) if due <= round]:
+            for model in [link.unfollowed.pop(due) for due in sorted(link.unfollowed) if due <= up_to]:
                 if not model.difference or model.sequence in (1, link.copy_held + 1):
                     link.copy_held = model.sequence
                     self._out.append(Follow(peer, model.sequence, model.payload, model.difference))
-                elif model.round == round:
-                    misfits[peer] = f"a difference to copy {model.sequence - 1}, which is not held"
-                    self.refuse(peer, model.sequence, misfits[peer], round)
+                elif model.round >= round or model.sequence > link.copy_held:  # or else it has come twice
+                    fault = f"a difference to copy {model.sequence - 1}, which is not held"
+                    misfits.append((peer, model.round, fault))
+                    self.refuse(peer, model.sequence, fault, round)
         return misfits
 
     def refuse(self, peer: int, sequence: int, reason: str, round: int) -> None:

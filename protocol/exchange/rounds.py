@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from protocol.exchange import mixing, partners
+from protocol.exchange.backlogs import Backlogs
 from protocol.exchange.detours import Detours
 from protocol.exchange.differences import Differences
 from protocol.exchange.strategy import Strategy, Turn
 from protocol.node.actions import Contribution, Merge, Trained, TrainSteps, Undecodable
 from protocol.node.links import NEVER
 from protocol.record import events as e
-from protocol.wire.messages import Churned, Model, NoModel, Payload, Resend
+from protocol.wire.messages import Churned, Lagging, Model, NoModel, Payload, Resend
 
 
 class Rounds(Strategy):
@@ -28,7 +29,9 @@ class Rounds(Strategy):
         self._catching_up: set[int] = set()  # those that may take over this peer's model in this round
         self._were_catching_up: set[int] = set()  # in the last round
         self._detours = Detours(self.spec, self.me, self.links, self.membership, self.out)
-        self._differences = Differences(self.links, self.out)
+        copy_bytes = self.sizes.payload_bytes(self.spec)
+        self._backlogs = Backlogs(self.spec, copy_bytes, self.links, self.membership)
+        self._differences = Differences(copy_bytes, self.links, self._backlogs, self.out)
         self._chain: dict[int, list[int]] = {}  # the detours around this peer
         self._degree = 0
         self._loss: float | None = None
@@ -114,12 +117,18 @@ class Rounds(Strategy):
     def _send(self, peer: int, round: int) -> None:
         sent = self._sent[round]
         message = self._outgoing[round].get(peer) or self._addressed(peer, sent)
-        if isinstance(message, Model) and isinstance(sent, Model):
+        if isinstance(message, Model) and isinstance(sent, Model) and self.spec.exchange.is_coded:
             message = self._differences.shortest(peer, message, may_shorten=message.payload is sent.payload)
         self.links.send(peer, message)
 
-    def resend(self, peer: int, asked: Resend) -> None:
-        self._differences.resend(peer, asked)
+    def hear_of_copies(self, peer: int, said: Resend | Lagging) -> None:
+        if isinstance(said, Resend):
+            self._differences.resend(peer, said)
+        else:
+            self._backlogs.hear(peer, said)
+
+    def acknowledged(self, peer: int) -> None:
+        self._backlogs.acknowledged(peer)
 
     def undecodable(self, failure: Undecodable, round: int) -> None:
         self._differences.refuse(failure.peer, failure.sequence, failure.reason, round)
@@ -128,6 +137,7 @@ class Rounds(Strategy):
 
     def greet(self, peer: int) -> None:
         self._differences.start_anew(peer)
+        self._backlogs.end(peer)
         for round in self._sent:
             if self.links[peer].awaited(round):
                 self._send(peer, round)
@@ -139,6 +149,7 @@ class Rounds(Strategy):
             link.away.add(message.round)  # its notice is missed by a peer that connects late
         link.round = max(link.round, message.round)
         if isinstance(message, Model) and self.spec.exchange.is_coded:
+            self._backlogs.receive(peer)
             self._differences.receive(peer, message, fault)
         if message.round >= round:
             self._inbox.setdefault(message.round, {})[peer] = f"dropped: {fault}" if fault else message
@@ -148,17 +159,25 @@ class Rounds(Strategy):
                     del self._inbox[stale]
 
     def close(self) -> bool | None:
-        if self.through < self.turn.round or not self.all_passed():
+        if self.through < self.turn.round:
             return None
-        return self._merge()
+        if self._backlogs.all_lag(self.turn.round):  # once one is prompt, this peer goes on where that is
+            self._follow(NEVER)
+            return None
+        return self._merge() if self.all_passed() else None
+
+    def _follow(self, up_to: int) -> None:
+        for peer, round, fault in self._differences.follow(up_to, self.turn.round):
+            if peer in self._inbox.get(round, ()):
+                self._inbox[round][peer] = f"dropped: {fault}"
 
     def _merge(self) -> bool:
         round = self.turn.round
+        self._follow(round)
         inbox = dict(sorted(self._inbox.pop(round, {}).items()))
-        misfits = self._differences.follow(round)
         models: dict[int, Model] = {}
         skipped = {
-            peer: "lost" if link.state == "lost" else "no model came"
+            peer: "lost" if link.state == "lost" else "lagging" if link.is_lagging else "no model came"
             for peer, link in self.links.items()
             if link.since <= round and peer not in inbox
         }
@@ -169,8 +188,6 @@ class Rounds(Strategy):
             self.learn(peer, message.facts, round)
             if isinstance(message, Churned):
                 skipped[peer] = message.reason
-            elif peer in misfits:
-                skipped[peer] = f"dropped: {misfits[peer]}"
             elif peer not in self.links or self.links[peer].mixes_from > round:
                 skipped[peer] = "new link"
             elif self.turn.listens or self._takes_from(peer):

@@ -6,11 +6,12 @@ from typing import Any
 
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
+from protocol.exchange.backlogs import worth_waiting_for
 from protocol.node.actions import Outbox, Ready, Trained, Undecodable
 from protocol.node.links import Links
 from protocol.node.membership import Membership
 from protocol.record import events as e
-from protocol.wire.messages import Churned, Fact, Idle, Model, NoModel, Resend
+from protocol.wire.messages import Churned, Fact, Idle, Lagging, Model, NoModel, Resend
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,14 +95,14 @@ class Strategy(ABC):
         """Why this peer cannot go on, if so."""
         return None
 
-    def acknowledged(self, peer: int) -> None:  # noqa: B027 - only gossip sends what is acknowledged
-        """`peer` has received the last model sent to it, or never will."""
+    def acknowledged(self, peer: int) -> None:  # noqa: B027 - few models are acknowledged
+        """`peer` has received a model that was sent to it, or never will."""
 
-    def resend(self, peer: int, asked: Resend) -> None:  # noqa: B027 - only rounds have a codec
-        """`peer` lacks this peer's public copy."""
+    def hear_of_copies(self, peer: int, said: Resend | Lagging) -> None:  # noqa: B027 - rounds alone have any
+        """`peer` lacks this peer's public copy, or is sending its own."""
 
     def undecodable(self, failure: Undecodable, round: int) -> None:  # noqa: B027 - likewise
-        """This peer lacks a neighbour's."""
+        """This peer lacks a neighbour's public copy."""
 
     def learn(self, peer: int, facts: tuple[Fact, ...], round: int) -> None:
         if fault := self.membership.learn(facts, round, peer):
@@ -114,4 +115,6 @@ class Strategy(ABC):
     def all_passed(self) -> bool:
         """The barrier: wait for a neighbour only while it is alive and has not passed this round."""
         round = self.turn.round
-        return all(link.through >= round or not link.awaited(round) for link in self.links.values())
+        awaited = [link for link in self.links.values() if link.awaited(round)]
+        is_last = round + 1 >= self.spec.train.rounds  # a newcomer's last chance of a model
+        return all(link.through >= round for link in (awaited if is_last else worth_waiting_for(awaited)))

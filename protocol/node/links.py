@@ -1,6 +1,7 @@
 """A peer's links to its neighbours, and the failure detector that watches them."""
 
 import math
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +13,14 @@ from protocol.wire.messages import Message, Model
 
 NEVER = 2**31  # as a round
 GRACE = 1.0  # seconds for a neighbour's last messages to arrive after its connection closed
+
+
+@dataclass(slots=True)
+class Backlog:
+    """A large whole copy on its way to a neighbour, and what has followed it; see `exchange.backlogs`."""
+
+    unacknowledged: deque[float] = field(default_factory=deque)  # when each model was sent
+    copies: float = 0  # their bytes so far, over the whole copy's
 
 
 @dataclass(slots=True)
@@ -48,10 +57,16 @@ class Link:
     unfollowed: dict[int, Model] = field(
         default_factory=dict
     )  # by round: messages that have yet to move that
+    backlog: Backlog | None = None  # of this peer's messages
+    lags: bool = False  # the neighbour has said that it has one
 
     @property
     def is_pending(self) -> bool:
         return self.since == NEVER
+
+    @property
+    def is_lagging(self) -> bool:
+        return self.lags or self.backlog is not None
 
     def awaited(self, round: int) -> bool:
         return self.since <= round and self.state not in ("lost", "done") and self.stalled_in is None

@@ -127,8 +127,8 @@ class Neighbourhood(ABC):
             case m.Model() | m.Churned():
                 self._strategy.receive(peer, message, fault, round)
                 self._drop_leavers(message.facts, round)
-            case m.Resend():
-                self._strategy.resend(peer, message)
+            case m.Resend() | m.Lagging():
+                self._strategy.hear_of_copies(peer, message)
             case m.Ack(of="model"):
                 self._strategy.acknowledged(peer)
             case m.Ack():

@@ -51,7 +51,7 @@ class Patience:
             case "preparing":
                 return [peer for peer in self._startup.unready(round) if peer in alive]
             case "round":
-                return [peer for peer, link in alive.items() if link.through < round]
+                return [peer for peer, link in alive.items() if link.through < round or link.lags]
             case "boundary" if stopping.holds(round):
                 return [peer for peer, link in alive.items() if link.stop < (stopping.at, stopping.wave)]
             case "departing":

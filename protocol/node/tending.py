@@ -83,7 +83,7 @@ class Tending:
 
     def revise_wishes(self) -> Iterator[int]:
         """Gives the neighbours for which this peer's wish has changed."""
-        keeps_old = self.awaits_links
+        keeps_old = self.awaits_links or any(link.needed and link.is_lagging for link in self._links.values())
         for peer, link in self._links.items():
             wanted = link.needed or (keeps_old and not link.is_pending)
             if wanted or link.unwanted_since is None:

@@ -99,6 +99,13 @@ class Resend:
 
 
 @dataclass(frozen=True, slots=True)
+class Lagging:
+    """Whether the sender's next models come late, behind a large one; see `exchange.backlogs`."""
+
+    on: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Churned:
     """No model comes in this round; or, with a farewell as the reason, ever again."""
 
@@ -181,6 +188,5 @@ class SyntheticSet:
         return [label for label, count in enumerate(self.per_class) if count]
 
 
-Message = (
-    Status | Pulse | Model | Resend | Churned | Ack | Catalog | Want | SyntheticSet | Relink | Digest | News
-)
+RoundMessage = Model | Churned | Resend | Lagging
+Message = Status | Pulse | RoundMessage | Ack | Catalog | Want | SyntheticSet | Relink | Digest | News

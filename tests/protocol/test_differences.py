@@ -6,7 +6,7 @@ import networkx as nx
 from hypothesis import given, settings
 from networks import ROUNDS, make_spec, scenarios, seeds
 
-from experiments.fake_network import FakeNetwork
+from experiments.fake_network import Difference, FakeNetwork
 from protocol.node import actions as a
 from protocol.wire.messages import Model
 
@@ -68,7 +68,9 @@ def test_after_a_lost_message_no_difference_is_applied_until_one_whole_copy_has_
 def test_a_message_that_the_worker_cannot_decode_is_logged_and_both_ends_forget_the_link():
     network, wholes = watched(make_spec(nx.path_graph(2), "relay", **CODED))
     network.dishonest[0] = lambda message: [
-        replace(message, payload=(9, 9)) if isinstance(message, Model) and message.round == 4 else message
+        replace(message, payload=Difference(9, 9, 1))
+        if isinstance(message, Model) and message.round == 4
+        else message
     ]
     restarts, work = set(), network._work
 
