@@ -13,7 +13,7 @@ from launcher.cli.trained import export, predict
 from launcher.deploy.commands import COMMANDS as DEPLOYMENT_COMMANDS
 from launcher.deploy.group_commands import COMMANDS as GROUP_COMMANDS
 from launcher.inputs.trace_command import trace
-from launcher.report.command import report
+from launcher.report.command import report, watch
 from launcher.sweep.command import sweep
 from protocol.errors import InputError, exit_status
 
@@ -186,5 +186,6 @@ main.add_command(predict)
 main.add_command(report)
 main.add_command(sweep)
 main.add_command(trace)
+main.add_command(watch)
 for command in (*DEPLOYMENT_COMMANDS, *GROUP_COMMANDS):
     main.add_command(command)

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from tensorboard.summary import Writer
 
-from launcher.report.curves import course
 from launcher.report.trials import Trial
-from launcher.runs.reading import Run
 
 TAGS = {
     "accuracy": "accuracy/test",
@@ -21,10 +19,10 @@ def export(trials: Sequence[Trial], out: Path) -> None:
     for trial in trials:
         if not trial.summary:
             continue
-        name, again = trial.path.name, taken.count(trial.path.name)
+        name, again = trial.name, taken.count(trial.name)
         taken.append(name)
         writer = Writer(str(out / (f"{name}-{again + 1}" if again else name)))
-        for kind, curve in course(Run(trial.path)).curves.items():
-            for round, value in zip(curve.rounds, curve.mean, strict=True):
-                writer.add_scalar(TAGS.get(kind, kind.replace(" ", "/", 1)), value, int(round))
+        for kind, curve in trial.course.curves.items():
+            for point in curve:  # a step counts the rounds done
+                writer.add_scalar(TAGS.get(kind, kind.replace(" ", "/", 1)), point.mean, point.round + 1)
         writer.close()

@@ -1,25 +1,30 @@
-"""What a run's evaluations say over time, reduced to a few small arrays."""
+"""What a run's evaluations say over time. A point's round is that of its events in the log."""
 
+import statistics
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from launcher.runs.reading import Run
+from launcher.report.story import Cost
 from protocol.record import events as e
-from protocol.record.history import GONE
-from protocol.record.states import states_of
 
-MAX_POINTS = 200
+MAX_POINTS = 200  # that are drawn of a curve
 
 
-class Curve(NamedTuple):
-    rounds: np.ndarray  # how many rounds lie behind each point
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+class Point(NamedTuple):
+    round: int
+    mean: float
+    low: float
+    high: float
+    among: int  # the peers, pairs of peers or runs behind the mean
+    bytes: float | None = None  # what the run had cost by then; only on the curve of the main metric
+    seconds: float | None = None
+
+
+Curve = list[Point]
 
 
 @dataclass(frozen=True)
@@ -32,61 +37,76 @@ class Course:
     curves: dict[str, Curve]
     departures: list[int]
 
-
-def leavers(run: Run) -> list[int]:
-    """The peers that are gone for good.
-
-    In a run that broke off, a log that just ends is no departure. Nor is a log that is missing.
-    """
-    peers = {node: run.histories[node] for node in run.learners}
-    over = any(history.phase == "finished" for history in peers.values()) and not run.running
-    if over:
-        return in_state(run, GONE)
-    return [node for node, history in peers.items() if history.phase in ("left", "crashed")]
+    @property
+    def main(self) -> str | None:
+        """The kind of the task's main metric."""
+        return next((kind for kind in self.curves if kind == "accuracy" or kind.startswith("test ")), None)
 
 
-def in_state(run: Run, wanted: Collection[str]) -> list[int]:
-    states = states_of(run.spec, run.histories, run.alive)
-    return [node for node in run.learners if states[node] in wanted]
+class Scores:
+    """All that the peers have scored. A round's points are worked out again only when it has gained some."""
+
+    def __init__(self) -> None:
+        self._evaluations: dict[int, dict[int, e.Evaluation]] = defaultdict(dict)  # by round and peer
+        self._logged: dict[int, dict[int, e.Scores]] = defaultdict(dict)  # by the method
+        self._points: dict[int, dict[str, Point]] = {}
+        self._basis: tuple[list[int], list[list[int]]] = ([], [])
+
+    def add(self, node: int, event: e.Event) -> None:
+        match event:
+            case e.Evaluation():
+                self._evaluations[event.round][node] = event
+                self._points.pop(event.round, None)
+            case e.MethodMetrics():
+                self._logged[event.round][node] = event.metrics
+                self._points.pop(event.round, None)
+            case e.Start(resumed=True):
+                for by_round in (self._evaluations, self._logged):
+                    for round in [round for round in by_round if round >= event.round]:
+                        by_round[round].pop(node, None)
+                        self._points.pop(round, None)
+
+    def course(
+        self, counted: list[int], held: list[list[int]], departures: list[int], cost: Callable[[int], Cost]
+    ) -> Course:
+        """Over the `counted` peers. `held` has each leaver's samples by class."""
+        if self._basis != (counted, held):
+            self._basis, self._points = (counted, held), {}
+        curves: dict[str, Curve] = defaultdict(list)
+        for round in sorted(self._evaluations.keys() | self._logged.keys()):
+            if round not in self._points:
+                self._points[round] = self._points_at(round)
+            for kind, point in self._points[round].items():
+                curves[kind].append(point)
+        course = Course(dict(curves), departures)
+        if main := course.main:
+            costs = (cost(point.round) for point in curves[main])
+            course.curves[main] = [
+                point._replace(bytes=spent.bytes, seconds=spent.seconds)
+                for point, spent in zip(curves[main], costs, strict=True)
+            ]
+        return course
+
+    def _points_at(self, round: int) -> dict[str, Point]:
+        counted, held = self._basis
+        evaluations, logged = self._evaluations.get(round, {}), self._logged.get(round, {})
+        events = [evaluations[node] for node in counted if node in evaluations]
+        # Of a classifier's usual scores, only its accuracy is drawn.
+        named = [{"accuracy": x.accuracy} | {f"test {k}": v for k, v in x.metrics.items()} for x in events]
+        named += [{f"method {k}": v for k, v in logged[node].items()} for node in counted if node in logged]
+        values: dict[str, list[float]] = defaultdict(list)
+        for scores in named:
+            for kind, value in scores.items():
+                values[kind] += [] if value is None else [value]
+        if held and events and events[0].class_recall:
+            values["departed"] = _weighted_recall(events, np.sum(held, axis=0))
+        values["distance"] = _distances(events)
+        return {kind: _over_peers(round, found) for kind, found in values.items() if found}
 
 
-def course(run: Run) -> Course:
-    gone = leavers(run)
-    counted = set(run.learners).difference(gone, in_state(run, ["isolated"]))
-    staying = [run.histories[node] for node in sorted(counted) or gone]
-    by_round = defaultdict(list)
-    for history in staying:
-        for round, event in history.evaluations.items():
-            by_round[round].append(event)
-    rounds = _thinned(by_round)
-    held = [ready.class_counts for node in gone if (ready := run.histories[node].last(e.Ready))]
-    mix = np.sum(held, axis=0)
-    values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for round in rounds:
-        for event in by_round[round]:
-            # Of a classifier's usual scores, only its accuracy is drawn.
-            for name, value in (
-                {"accuracy": event.accuracy} | {f"test {k}": v for k, v in event.metrics.items()}
-            ).items():
-                values[name][round] += [] if value is None else [value]
-        if held and by_round[round][0].class_recall:
-            values["departed"][round] = _weighted_recall(by_round[round], mix)
-        values["distance"][round] = _distances(by_round[round])
-    for round in _thinned({round for history in staying for round in history.method_metrics}):
-        for history in staying:
-            for name, value in history.method_metrics.get(round, {}).items():
-                values[f"method {name}"][round] += [] if value is None else [value]
-    curves = {}
-    for kind, at_round in values.items():
-        points = [(r + 1, np.mean(v), *np.percentile(v, [25, 75])) for r, v in at_round.items() if len(v)]
-        if points:
-            curves[kind] = Curve(*np.array(points).T)
-    return Course(curves, sorted({run.histories[node].active_until for node in gone}))
-
-
-def _thinned(rounds: Collection[int]) -> list[int]:
-    ordered = sorted(rounds)
-    return [ordered[at] for at in np.linspace(0, len(ordered) - 1, min(len(ordered), MAX_POINTS), dtype=int)]
+def _over_peers(round: int, values: list[float]) -> Point:
+    low, _, high = statistics.quantiles(values * 2 if len(values) == 1 else values, method="inclusive")
+    return Point(round, statistics.fmean(values), low, high, len(values))
 
 
 def _weighted_recall(events: Sequence[e.Evaluation], mix: np.ndarray) -> list[float]:
@@ -94,7 +114,7 @@ def _weighted_recall(events: Sequence[e.Evaluation], mix: np.ndarray) -> list[fl
     recall = np.array([event.class_recall for event in events], dtype=float)
     weights = np.where(np.isnan(recall), 0, mix)
     known = weights.sum(axis=1) > 0
-    return list((np.nan_to_num(recall) * weights).sum(axis=1)[known] / weights.sum(axis=1)[known])
+    return ((np.nan_to_num(recall) * weights).sum(axis=1)[known] / weights.sum(axis=1)[known]).tolist()
 
 
 def _distances(events: Sequence[e.Evaluation]) -> list[float]:
@@ -108,16 +128,29 @@ def _distances(events: Sequence[e.Evaluation]) -> list[float]:
     return np.sqrt(squares[np.triu_indices(len(sketches), 1)].clip(0)).tolist()
 
 
-def over_seeds(courses: Sequence[Course], kind: str) -> Curve | None:
+def over_seeds(courses: Sequence[Course], kind: str) -> Curve:
     """One run's own curve; or the mean of several, with a band of one standard deviation."""
     curves = [found.curves[kind] for found in courses if kind in found.curves]
     if len(curves) < 2:
-        return curves[0] if curves else None
+        return curves[0] if curves else []
     by_round = defaultdict(list)
     for curve in curves:
-        for round, value in zip(curve.rounds, curve.mean, strict=True):
-            by_round[round].append(value)
-    rounds = sorted(by_round)
-    mean = np.array([np.mean(by_round[round]) for round in rounds])
-    std = np.array([np.std(by_round[round], ddof=len(by_round[round]) > 1) for round in rounds])
-    return Curve(np.array(rounds), mean, mean - std, mean + std)
+        for point in curve:
+            by_round[point.round].append(point)
+    return [_over_runs(by_round[round]) for round in sorted(by_round)]
+
+
+def _over_runs(points: list[Point]) -> Point:
+    means = [point.mean for point in points]
+    mean, std = statistics.fmean(means), float(np.std(means, ddof=len(means) > 1))
+    costs = [(point.bytes, point.seconds) for point in points if point.bytes is not None]
+    sent, seconds = np.mean(np.array(costs), axis=0).tolist() if costs else (None, None)
+    return Point(points[0].round, mean, mean - std, mean + std, len(points), sent, seconds)
+
+
+def thinned(curve: Curve) -> Curve:
+    """Every second point, or fourth, and so on, and the last. A growing curve thus keeps its points."""
+    step = 1
+    while len(curve) > step * (MAX_POINTS - 1):
+        step *= 2
+    return curve[:-1:step] + curve[-1:]

@@ -5,7 +5,6 @@ import io
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -37,8 +36,8 @@ def print_tables(tables: Sequence[Table], settings: str, remarks: Sequence[str])
         grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for column, heading in enumerate(table.headings):
             grid.add_column(heading, justify="left" if column < table.text_columns else "right")
-        for row in table.rows:
-            grid.add_row(*map(printable, row))
+        for row in table.marked(printable, "* %s"):
+            grid.add_row(*row)
         console.print(grid)
         print(printable(table.caption), flush=True)
     for remark in remarks:
@@ -63,7 +62,8 @@ def as_markdown(tables: Sequence[Table], settings: str, remarks: Sequence[str]) 
     parts = [_markdown(settings)] * bool(settings)
     for table in tables:
         numbers = len(table.headings) - table.text_columns
-        lines = [" | ".join(map(_markdown, row)) for row in (table.headings, *table.rows)]
+        rows = [list(map(_markdown, table.headings)), *table.marked(_markdown, "**%s**")]
+        lines = [" | ".join(row) for row in rows]
         lines.insert(1, " | ".join(["---"] * table.text_columns + ["---:"] * numbers))
         parts += [f"**{table.title}.** {_markdown(table.caption)}", "\n".join(f"| {x} |" for x in lines)]
     parts += (f"Note: {_markdown(remark)}" for remark in remarks)
@@ -79,15 +79,16 @@ def as_latex(tables: Sequence[Table], settings: str, remarks: Sequence[str]) -> 
     lines += (f"% {printable(text)}" for text in remarks)
     for table in tables:
         caption = f"{table.title}. {table.caption} {settings}".strip()
-        for start in range(0, len(table.rows), LATEX_ROWS):
-            part = replace(table, rows=table.rows[start : start + LATEX_ROWS])
-            lines += _latex_table(part, f"{table.title}, continued." if start else caption)
+        rows = table.marked(_latex, r"\textbf{%s}")
+        for start in range(0, len(rows), LATEX_ROWS):
+            part = rows[start : start + LATEX_ROWS]
+            lines += _latex_table(table, part, f"{table.title}, continued." if start else caption)
     return "\n".join(lines) + "\n"
 
 
-def _latex_table(table: Table, caption: str) -> list[str]:
+def _latex_table(table: Table, cells: list[list[str]], caption: str) -> list[str]:
     columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
-    head, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.headings, *table.rows))
+    head, *rows = (" & ".join(row) + r" \\" for row in (map(_latex, table.headings), *cells))
     return [
         *("", r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(caption)}}}"),
         r"\providecommand{\resizebox}[3]{#3}",

@@ -10,6 +10,7 @@ from launcher.report.trials import Trial
 from launcher.sweep.facets import Facets, differing, names
 
 Summary = dict[str, Any]
+_SCENE = ("dataset", "classes", "model", "pretrained", "partition", "nodes", "churn", "schedule")
 
 
 class Figure(NamedTuple):
@@ -35,12 +36,16 @@ def _seconds(phase: str) -> Callable[[Summary], float | None]:
     return lambda summary: summary["seconds"][phase]
 
 
+def _worst_class(summary: Summary) -> float | None:
+    return min((recall for recall in summary.get("class_recall", ()) if recall is not None), default=None)
+
+
 PHASES = ("startup", "condense", "train", "evaluate")
 MEASURES = {
     "accuracy": Measure("test %", _over_peers("accuracy")),
-    "accuracy_std": Measure("SD of peers", _over_peers("accuracy", "std")),
+    "accuracy_std": Measure("test SD", _over_peers("accuracy", "std")),
     "departed_accuracy": Measure("departed %", _over_peers("departed_accuracy")),
-    "departed_accuracy_std": Measure("SD of peers", _over_peers("departed_accuracy", "std")),
+    "departed_accuracy_std": Measure("departed SD", _over_peers("departed_accuracy", "std")),
     "accuracy_q1": Measure("Q1", _quartile(0), 1),
     "accuracy_median": Measure("median", _quartile(1), 1),
     "accuracy_q3": Measure("Q3", _quartile(2), 1),
@@ -49,6 +54,8 @@ MEASURES = {
     "recall": Measure("recall", _over_peers("recall"), 1),
     "specificity": Measure("specificity", _over_peers("specificity"), 1),
     "f1": Measure("F1", _over_peers("f1"), 1),
+    "worst_class_recall": Measure("worst class", _worst_class, 1),
+    "epsilon": Measure("epsilon", lambda summary: (summary.get("privacy") or {}).get("epsilon")),
     "loss": Measure("loss", _over_peers("loss"), 3),
     "megabytes_sent": Measure("sent MB", lambda summary: summary["bytes"] / 1e6, 1),
     "seconds": Measure("seconds", _seconds("total"), 1),
@@ -140,9 +147,24 @@ def titles_of(trials: Sequence[Trial], apart: Sequence[str] = ()) -> list[str]:
     scenes = names([trial.entry.facets for trial in trials], apart)
     counts = Counter(zip(titles, scenes, strict=True))
     return [
-        title if counts[title, scene] == 1 else f"{title} ({trial.path.name})"
+        title if counts[title, scene] == 1 else f"{title} ({trial.name})"
         for title, scene, trial in zip(titles, scenes, trials, strict=True)
     ]
+
+
+def scenarios(groups: Sequence[Group]) -> list[tuple[str, dict[str, Group]]]:
+    """The groups that may be compared with each other: each scenario's title, and its groups by name."""
+    tables = [group.facets for group in groups]
+    linked = all(table["degree"] != "none" for table in tables)
+    scene = (*_SCENE, *("degree", "topology") * linked)
+    keys = [key for key in differing(tables) if key in scene] if tables else []
+    lines = titles_of([group.trials[0] for group in groups], apart=keys)
+    found: dict[str, dict[str, Group]] = defaultdict(dict)
+    for title, line, group in zip(names(tables, keys), lines, groups, strict=True):
+        found[title][line] = group
+    if len(found) == len(groups):  # nothing else differs, so the scenarios are what is compared
+        return [("", {group.name: group for group in groups})]
+    return list(found.items())
 
 
 def common_settings(groups: Sequence[Group]) -> str:

@@ -1,197 +1,222 @@
-"""Charts that compare groups of runs."""
+"""Charts that compare groups of runs, and the numbers behind their curves."""
 
-import math
 import re
-import textwrap
+import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from msgspec.structs import replace
 
-from launcher.report.curves import Course, over_seeds
-from launcher.report.drawing import ALARM, COLOURS, FAINT, WIDE, Chart, canvas, heatmap, name_ticks, short
-from launcher.report.groups import PHASES, Group, titles_of
-from launcher.sweep.facets import differing, names
+from launcher.report import charts as c
+from launcher.report.curves import MAX_POINTS, Course, Curve, Point, over_seeds, thinned
+from launcher.report.groups import PHASES, Group, scenarios
+from launcher.report.tables import Value
+from launcher.report.trials import Trial
 
-MAX_PANELS, MAX_ROWS, MAX_MARKS = 24, 100, 60
-_SCENE = ("dataset", "classes", "model", "pretrained", "partition", "nodes", "churn", "schedule")
-_BANDS = (
-    "A band is one standard deviation over seeds or, for a single run, the quartiles over {}. "
-    "Red triangles mark departures; a dashed line has not finished."
-)
-_CURVES = {
+MAX_PANELS, MAX_ROWS = 24, 200
+_BANDS = " A band is one standard deviation over seeds or, for a single run, the quartiles over {}."
+_WORDS = {  # the title, the unit and the caption of each kind of curve
     "accuracy": (
         "Test accuracy",
         "test accuracy, %",
-        "The mean over the peers that stay. Points before the last may use a sample of the test set. "
-        + _BANDS.format("peers"),
+        "The mean over the peers that stay. Points before the last may use a sample of the test set.",
     ),
     "departed": (
         "Accuracy on what the departed knew",
         "weighted test recall, %",
         "Test recall weighted by the leavers' class mix. It stands in for the tables' departed accuracy, "
-        "which is scored on the leavers' own samples after the run. " + _BANDS.format("peers"),
+        "which is scored on the leavers' own samples after the run.",
     ),
     "distance": (
         "Distance between models",
         "Euclidean distance",
         "The mean Euclidean distance between two staying peers' parameters, estimated to about 5% from a "
-        "random projection of each model onto 256 numbers. " + _BANDS.format("pairs of peers"),
+        "random projection of each model onto 256 numbers.",
     ),
 }
-Panel = tuple[str, dict[str, Group]]  # its title, and its lines by name
+_COSTS: dict[str, tuple[str, str, Callable[[Point], float]]] = {  # the unit, the caption, and a point's x
+    "bytes sent": (
+        "MB",
+        "All that the members whose logs are here had sent by the end of each round, sets included.",
+        lambda point: (point.bytes or 0) / 1e6,
+    ),
+    "time": (
+        "s",
+        "How long the slowest member had run by the end of each round, with its start and its condensing.",
+        lambda point: point.seconds or 0,
+    ),
+}
 
 
-def charts(groups: Sequence[Group], courses: Mapping[Path, Course]) -> Iterator[Chart]:
-    """`courses` has every run that has been started."""
-    panels = _panels([group for group in groups if any(trial.path in courses for trial in group.trials)])
-    lines = list(dict.fromkeys(name for _, panel in panels for name in panel))
-    own = [kind for found in courses.values() for kind in found.curves if kind not in _CURVES]
-    for kind in dict.fromkeys([*(kind for kind in own if kind.startswith("test ")), *_CURVES, *own]):
-        having = [
-            (title, panel)
-            for title, panel in panels
-            if any(kind in found.curves for group in panel.values() for found in _drawn(group, courses))
-        ]
-        if having:
-            yield _curves(kind, having, lines, courses)
+def charts(groups: Sequence[Group]) -> Iterator[c.Chart]:
+    mains = {course.main for group in groups for course in _courses(group)}
+    for kind in _kinds(groups):
+        yield (by_round := _curves(kind, groups))
+        if kind in mains:
+            yield from filter(None, (_against(cost, by_round) for cost in _COSTS))
     if done := [group for group in groups if group.finished]:
         yield from _recall(done)
-        yield _cost(done)
+        yield from _cost(done)
 
 
-def _drawn(group: Group, courses: Mapping[Path, Course]) -> list[Course]:
+def curve_rows(groups: Sequence[Group], chosen: Callable[[Curve], Curve] = list) -> list[list[Value]]:
+    """A header, and a row for each `chosen` point of each group's curves."""
+    rows: list[list[Value]] = [["group", "curve", "round", "rounds_done", "mean", "low", "high", "count"]]
+    rows[0] += ["count_of", "bytes_sent", "seconds"]
+    for kind in _kinds(groups):
+        for group in groups:
+            among = _among(group, kind)
+            for p in chosen(over_seeds(_courses(group), kind)):
+                figures = [p.mean, p.low, p.high, p.among, among, p.bytes, p.seconds]
+                rows.append([group.name, kind, p.round, p.round + 1, *figures])
+    return rows
+
+
+def _courses(group: Group) -> list[Course]:
     """A group's finished runs, as in the tables; or, with none, those that are under way or broke off."""
-    return [courses[trial.path] for trial in group.finished or group.trials if trial.path in courses]
+    return [trial.course for trial in group.finished or group.trials if trial.summary]
 
 
-def _panels(groups: Sequence[Group]) -> list[Panel]:
+def _kinds(groups: Sequence[Group]) -> list[str]:
+    found = dict.fromkeys(kind for group in groups for course in _courses(group) for kind in course.curves)
+    order = [*(kind for kind in found if kind.startswith("test ")), *_WORDS, *found]
+    return [kind for kind in dict.fromkeys(order) if kind in found]
+
+
+def _among(group: Group, kind: str) -> str:
+    several = sum(kind in course.curves for course in _courses(group)) > 1
+    return "runs" if several else "pairs of peers" if kind == "distance" else "peers"
+
+
+def _curves(kind: str, groups: Sequence[Group]) -> c.Curves:
     """One panel for each scenario, so that its lines are the methods."""
-    tables = [group.facets for group in groups]
-    linked = all(table["degree"] != "none" for table in tables)
-    scene = (*_SCENE, *("degree", "topology") * linked)
-    keys = [key for key in differing(tables) if key in scene] if tables else []
-    lines = titles_of([group.trials[0] for group in groups], apart=keys)
-    scenes = defaultdict(list)
-    for title, line, group in zip(names(tables, keys), lines, groups, strict=True):
-        scenes[title].append((line, group))
-    most = len(COLOURS)
-    if len(scenes) == len(groups):  # nothing else differs, so the scenarios are what is compared
-        parts = [groups[at : at + most] for at in range(0, len(groups), most)]
-        return [("", {group.name: group for group in part}) for part in parts]
-    return [
-        (title, dict(alike[at : at + most]))
-        for title, alike in scenes.items()
-        for at in range(0, len(alike), most)
-    ]
-
-
-def _curves(kind: str, panels: list[Panel], lines: list[str], courses: Mapping[Path, Course]) -> Chart:
-    own = (
-        kind.capitalize(),
-        kind.partition(" ")[2],
-        "The mean over the peers that stay. " + _BANDS.format("peers"),
-    )
-    title, unit, caption = _CURVES.get(kind, own)
-    caption += _cut(len(panels), MAX_PANELS, "panels")
+    scenes, most = scenarios(groups), len(c.COLOURS)
+    names = list(dict.fromkeys(name for _, alike in scenes for name in alike))
+    panels, longest = [], 0
+    for heading, alike in scenes:
+        lines = []
+        for name, group in alike.items():
+            if whole := over_seeds(_courses(group), kind):
+                key = c.Key(name, c.COLOURS[names.index(name) % most], "solid")
+                curve, longest = thinned(whole), max(longest, len(whole))
+                lines.append(
+                    c.Line(key, bool(group.finished), _among(group, kind), [p.round for p in curve], curve)
+                )
+        for part in _of_distinct_colours(lines):
+            rounds = {
+                r for line in part for found in _courses(alike[line.key.name]) for r in found.departures
+            }
+            panels.append(c.Panel(heading, part, sorted(rounds)))
+    own = (kind.capitalize(), kind.partition(" ")[2], "The mean over the peers that stay.")
+    title, unit, caption = _WORDS.get(kind, own)
+    caption += _BANDS.format("pairs of peers" if kind == "distance" else "peers")
+    caption += " Red triangles mark departures." * any(panel.departures for panel in panels)
+    caption += " A dashed line has not finished." * any(not x.finished for p in panels for x in p.lines)
+    caption += f" Of up to {longest:,} points a line, only some are drawn." * (longest >= MAX_POINTS)
+    caption += c.only_first(len(panels), MAX_PANELS, "panels")
     panels = panels[:MAX_PANELS]
-    columns = 2 if len(panels) == 4 else min(3, len(panels))
-    rows = math.ceil(len(panels) / columns)
-    figure = canvas(WIDE, 3.8 if rows == 1 else 0.5 + 2.6 * rows)
-    grid = figure.subplots(rows, columns, squeeze=False, sharey=kind != "distance").flatten()
-    one_legend = len(lines) <= len(COLOURS)
-    handles: dict[str, Line2D] = {}
-    for place, (axes, (heading, panel)) in enumerate(zip(grid, panels, strict=False)):
-        drawn = {}
-        for order, (name, group) in enumerate(panel.items()):
-            colour = COLOURS[lines.index(name) if one_legend else order]
-            if _line(axes, kind, _drawn(group, courses), colour, "-" if group.finished else "--"):
-                drawn[name] = Line2D([], [], color=colour, linewidth=2)
-        _mark(axes, [found for group in panel.values() for found in _drawn(group, courses)])
-        axes.set_title(textwrap.fill(short(heading, 130), 140 // columns))
-        axes.set_xlabel("rounds" if place + columns >= len(panels) else "")
-        axes.set_ylabel("" if place % columns else unit)
-        if not one_legend:
-            axes.legend(drawn.values(), [short(name, 130 // columns) for name in drawn], fontsize=7)
-        handles |= drawn
-    for axes in grid[: len(panels)] if kind in _CURVES else ():
-        low, high = axes.get_ylim()
-        axes.set_ylim((0, high) if kind == "distance" else (max(low, -1), min(max(high, 5), 101)))
-    for axes in grid[len(panels) :]:
-        axes.remove()
-    if one_legend:
-        labels = [short(name, 110) for name in handles]
-        across = max(1, min(5, 140 // (max(map(len, labels)) + 8)))
-        figure.legend(handles.values(), labels, loc="outside upper left", ncols=across)
-    return Chart(re.sub(r"[^A-Za-z0-9_]+", "-", kind), title, caption, figure)
-
-
-def _line(axes: Axes, kind: str, courses: list[Course], colour: str, dashes: str) -> bool:
-    curve = over_seeds(courses, kind)
-    if curve:
-        marker = "o" if len(curve.rounds) <= 25 else None
-        axes.fill_between(curve.rounds, curve.low, curve.high, color=colour, alpha=0.15, linewidth=0)
-        axes.plot(curve.rounds, curve.mean, color=colour, linestyle=dashes, marker=marker, markersize=3)
-    return bool(curve)
-
-
-def _mark(axes: Axes, courses: list[Course]) -> None:
-    rounds = sorted({round for found in courses for round in found.departures})
-    rounds = rounds[:: math.ceil(len(rounds) / MAX_MARKS) or 1]
-    across = axes.get_xaxis_transform()
-    if rounds:
-        axes.vlines(rounds, 0, 1, transform=across, color=FAINT, linewidth=0.7, linestyle=":", zorder=1)
-        axes.plot(
-            rounds, [0.015] * len(rounds), "^", transform=across, color=ALARM, markersize=5, clip_on=False
-        )
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    axes.grid(axis="y")
-
-
-def _cut(count: int, most: int, things: str) -> str:
-    return f" Only the first {most} of {count} {things} are drawn." if count > most else ""
-
-
-def _recall(groups: Sequence[Group]) -> Iterator[Chart]:
-    by_classes: dict[tuple[str, ...], dict[str, np.ndarray]] = defaultdict(dict)
-    for group in groups:
-        scored = [t.summary for t in group.finished if t.summary and t.summary["class_recall"]]
-        if scored:
-            recall = np.ma.masked_invalid(np.array([found["class_recall"] for found in scored], dtype=float))
-            by_classes[tuple(scored[0]["classes"])][group.name] = recall.mean(axis=0).filled(np.nan)
-    for number, (classes, rows) in enumerate(by_classes.items()):
-        shown = list(rows)[:MAX_ROWS]
-        figure = canvas(WIDE, 1.2 + 0.25 * len(shown))
-        axes = figure.subplots()
-        heatmap(axes, np.array([rows[name] for name in shown]), 100, "YlGnBu", "recall, %")
-        name_ticks(axes, "x", classes)
-        name_ticks(axes, "y", shown, 64, MAX_ROWS)
-        caption = "Final test recall, as the mean over peers and seeds." + _cut(len(rows), MAX_ROWS, "groups")
-        yield Chart("recall" + f"-{number + 1}" * (number > 0), "Recall by class", caption, figure)
-
-
-def _cost(groups: Sequence[Group]) -> Chart:
-    caption = "Seconds are the mean over peers; condensing includes exchanging the sets, and training "
-    caption += "includes waiting. Bytes are those that all members sent." + _cut(
-        len(groups), MAX_ROWS, "groups"
+    return c.Curves(
+        name=re.sub(r"[^A-Za-z0-9_]+", "-", kind),
+        title=title,
+        caption=caption,
+        legend=_common_keys(panels),
+        x_label="round",
+        y_label=unit,
+        y_range=_percent_range(panels) if kind in ("accuracy", "departed") else None,
+        panels=panels,
     )
-    groups = groups[:MAX_ROWS]
-    figure = canvas(WIDE, 1.2 + 0.25 * len(groups))
-    time, traffic = figure.subplots(1, 2, sharey=True, width_ratios=[3, 2])
-    places, left = range(len(groups)), np.zeros(len(groups))
-    for phase, colour in zip(PHASES, (FAINT, COLOURS[1], COLOURS[0], COLOURS[2]), strict=True):
-        seconds = np.array([np.mean(group.values(f"seconds_{phase}")) for group in groups])
-        time.barh(places, seconds, 0.7, left=left, color=colour, label=phase)
-        left = left + seconds
-    traffic.barh(places, [np.mean(group.values("megabytes_sent")) for group in groups], 0.7, color=COLOURS[4])
-    name_ticks(time, "y", [group.name for group in groups], 64, MAX_ROWS)
-    for axes, unit in ((time, "seconds"), (traffic, "MB sent")):
-        axes.set(xlabel=unit, ylim=(len(groups) - 0.4, -0.6))
-        axes.grid(axis="x")
-    figure.legend(loc="outside upper center", ncols=len(PHASES))
-    return Chart("cost", "Time by phase, and bytes", caption, figure)
+
+
+def _of_distinct_colours(lines: list[c.Line]) -> list[list[c.Line]]:
+    parts: list[list[c.Line]] = [[]] if lines else []
+    for line in lines:
+        if any(other.key.colour == line.key.colour for other in parts[-1]):
+            parts.append([])
+        parts[-1].append(line)
+    return parts
+
+
+def _common_keys(panels: list[c.Panel]) -> list[c.Key]:
+    """None if a colour stands for several lines. Each panel then has its own legend."""
+    keys = list(dict.fromkeys(line.key for panel in panels for line in panel.lines))
+    return keys if len({key.colour for key in keys}) == len(keys) else []
+
+
+def _percent_range(panels: list[c.Panel]) -> tuple[float, float]:
+    points = [point for panel in panels for line in panel.lines for point in line.points]
+    low, high = min(min(p.low, p.mean) for p in points), max(max(p.high, p.mean) for p in points)
+    return max(low - 3, -2), min(high + 3, 102)
+
+
+def _against(cost: str, by_round: c.Curves) -> c.Curves | None:
+    """The same lines over what they had cost. A run that logged no bytes, or sent none, has no such line."""
+    unit, caption, read = _COSTS[cost]
+    panels = []
+    for panel in by_round.panels:
+        lines = [replace(line, x=[read(point) for point in line.points]) for line in panel.lines]
+        if lines := [line for line in lines if line.x[-1] > 0]:
+            panels.append(c.Panel(panel.title, lines))
+    if not panels:
+        return None
+    ends = [[line.x[-1] for line in panel.lines] for panel in panels]
+    positive = all(line.x[0] > 0 for panel in panels for line in panel.lines)
+    return replace(
+        by_round,
+        name=f"{by_round.name}-by-{cost.split()[0]}",
+        title=f"{by_round.title} against {cost}",
+        caption=caption,
+        legend=_common_keys(panels),
+        x_label=f"{cost}, {unit}",
+        x_unit=unit,
+        log_x=positive and any(max(found) > 8 * min(found) for found in ends),
+        panels=panels,
+    )
+
+
+def _recall(groups: Sequence[Group]) -> Iterator[c.Chart]:
+    """Seeds are not averaged, since each loses other classes."""
+    by_classes: dict[tuple[str, ...], list[tuple[str, list[float | None]]]] = defaultdict(list)
+    for group in groups:
+        for trial in group.finished:
+            if trial.summary and trial.summary["class_recall"]:
+                row = (run_title(group, trial), trial.summary["class_recall"])
+                by_classes[tuple(trial.summary["classes"])].append(row)
+    for number, (classes, rows) in enumerate(by_classes.items()):
+        caption = "Final test recall of each run, as the mean over its peers. Lost classes are red."
+        yield c.recall_grid(
+            c.Axis.of("run", [name for name, _ in rows[:MAX_ROWS]]),
+            c.Axis.of("class", classes),
+            [recall for _, recall in rows[:MAX_ROWS]],
+            name="recall" + f"-{number + 1}" * (number > 0),
+            title="Recall by class",
+            caption=caption + c.only_first(len(rows), MAX_ROWS, "runs"),
+        )
+
+
+def run_title(group: Group, trial: Trial) -> str:
+    return f"{group.name}, seed={trial.entry.facets['seed']}"
+
+
+def _cost(groups: Sequence[Group]) -> Iterator[c.Chart]:
+    cut, groups = c.only_first(len(groups), MAX_ROWS, "groups"), groups[:MAX_ROWS]
+    rows = c.Axis.of("group", [group.name for group in groups])
+
+    def means(key: str) -> list[float]:
+        return [statistics.fmean(group.values(key)) for group in groups]
+
+    keys = [c.Key(*pair) for pair in zip(PHASES, (c.GREY, c.AMBER, c.BLUE, c.GREEN), strict=True)]
+    caption = "The mean over peers. Condensing includes exchanging the sets, and training includes waiting."
+    stacks = [(key, means(f"seconds_{key.name}")) for key in keys]
+    yield c.Bars(
+        name="time",
+        title="Time by phase",
+        caption=caption + cut,
+        legend=keys,
+        rows=rows,
+        unit="seconds",
+        stacks=stacks,
+    )
+    stacks = [(c.Key("sent", c.SKY), means("megabytes_sent"))]
+    yield c.Bars(
+        name="bytes", title="Bytes sent", caption="By all members." + cut, rows=rows, unit="MB", stacks=stacks
+    )

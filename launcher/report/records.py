@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from launcher.report.finding import Finder
 from launcher.report.groups import group
-from launcher.report.trials import find
 from launcher.sweep.facets import differing
 from protocol.record import events as e
 from protocol.record.folder import PeerFolder, RunFolder
@@ -14,7 +14,7 @@ from protocol.record.roster import learners, read_roster
 
 def curve_records(paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
     """Each has the settings in which the runs differ. `round` counts the rounds behind the value."""
-    groups = group(find(paths)[0])
+    groups = group(Finder(paths).find()[0])
     keys = differing([found.facets for found in groups])
     for found in groups:
         for trial in (trial for trial in found.trials if trial.summary):
@@ -46,7 +46,7 @@ def _values(peer: PeerFolder) -> dict[tuple[int, str], float | None]:
     values: dict[tuple[int, str], float | None] = {}
     for event in peer.read_events():
         match event:
-            case e.Start():
+            case e.Start(resumed=True):
                 values = {key: value for key, value in values.items() if key[0] < event.round}
             case e.RoundClosed(loss=float()):
                 values[event.round, "train_loss"] = event.loss

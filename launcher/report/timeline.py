@@ -1,154 +1,109 @@
-"""Who took part when, and who was linked to whom, in one run."""
+"""Who took part when in one run, as a chart and in words."""
 
-from dataclasses import dataclass, field
+import re
+from collections import defaultdict
 
-import networkx as nx
 import numpy as np
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgb
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
-from launcher.report.curves import in_state, leavers
-from launcher.report.drawing import ALARM, COLOURS, FAINT, HALF, INK, Chart, canvas, name_ticks, short
-from launcher.runs.reading import Run
-from protocol.record import events as e
+from launcher.report import charts as c
+from launcher.report.followed import DEPARTED, UNFINISHED, FollowedRun
+from launcher.report.story import Doing, Incident
+from launcher.report.tables import Table
+from protocol.record.wording import peers
 
-MAX_COLUMNS, MAX_LABELS, MAX_EDGES = 600, 40, 3000
-TRAINING, PAUSED, AWAY = "#5b9fd0", COLOURS[1], "#f1f3f6"
-_MARKS = {
-    "left": (">", ALARM),
-    "removed": ("x", ALARM),
-    "suspended": ("d", INK),
-    "crashed": ("X", ALARM),
-    "failed": ("s", INK),
-    "interrupted": ("D", INK),
-    "isolated": ("P", ALARM),
-    "restarted": ("o", COLOURS[2]),
+MAX_COLUMNS, MAX_EVENTS = 500, 200
+_DOINGS = [  # in the order of `Doing`, and then one for a column of several rounds that differ
+    c.Key("not there", "#808a9622"),
+    c.Key("active", "#6aa8d8"),
+    c.Key("paused", c.AMBER),
+    c.Key("catching up or handing over", "#b9a7e6"),
+    c.Key("active in part", "#b4c4a0"),
+]
+_KINDS = {  # an incident's marker, its colour, and its words
+    "joined": ("triangle-right", c.GREEN, "joined"),
+    "left": ("triangle-right", c.RED, "left"),
+    "removed": ("square", c.RED, "removed by another member"),
+    "absent": ("square", c.AMBER, "counted as gone"),
+    "suspended": ("diamond", c.RED, "taken out"),
+    "crashed": ("x", c.RED, "crashed"),
+    "failed": ("x", c.AMBER, "failed"),
+    "interrupted": ("diamond", c.GREY, "stopped"),
+    UNFINISHED: ("square", c.GREY, "unfinished: the log ends here"),
+    "isolated": ("cross", c.RED, "ended cut off from the others"),
+    "restarted": ("circle-open", c.GREEN, "restarted"),
+    "resumed": ("circle-open", c.GREY, "resumed"),
 }
 
 
-@dataclass
-class Story:
-    """What a peer's `History` does not keep."""
-
-    idle: list[int] = field(default_factory=list)
-    gaps: list[slice] = field(default_factory=list)  # rounds that it jumped over
-    marks: list[tuple[str, int]] = field(default_factory=list)
-    linked: set[int] = field(default_factory=set)
-
-
-def story(run: Run, node: int) -> Story:
-    told = Story()
-    for event in run.folder.peer(node).read_events():
-        match event:
-            case e.RoundClosed(idle=str()):
-                told.idle.append(event.round)
-            case e.Start() if event.incarnation and not event.resumed:
-                told.marks.append(("restarted", event.round))
-            case e.Jumped():
-                told.gaps.append(slice(event.skipped_from, event.round))
-                back = ("restarted", event.skipped_from)
-                told.marks = [(mark[0], event.round) if mark == back else mark for mark in told.marks]
-            case e.Crash():
-                told.marks.append(("crashed", event.round))
-            case e.Linked():
-                told.linked.add(event.neighbour)
-    history = run.histories[node]
-    if (state := history.state(node in run.alive)) in _MARKS:
-        told.marks.append((state, history.round))
-    return told
+def incidents(run: FollowedRun, node: int) -> list[Incident]:
+    """Those of its story, and how it ended."""
+    story, state = run.stories.get(node), run.states[node]
+    found = list(story.incidents) if story else []
+    round = run.departure(node) if state in DEPARTED or story else None
+    if state in _KINDS and round is not None:
+        found.append(Incident(state, round))
+    return list(dict.fromkeys(found))
 
 
-def timeline(run: Run, stories: dict[int, Story]) -> Chart:
-    spec, rounds = run.spec, run.spec.train.rounds
+def peer_axis(run: FollowedRun, nodes: list[int]) -> c.Axis:
+    gone = [at for at, node in enumerate(nodes) if run.states[node] in DEPARTED]
+    return c.Axis.of("peer", [run.spec.name(node) for node in nodes], gone)
+
+
+def timeline(run: FollowedRun) -> c.Timeline:
+    rounds, nodes = run.spec.train.rounds, list(run.histories)
     edges = np.linspace(0, rounds, min(rounds, MAX_COLUMNS) + 1, dtype=int)
-    palette = np.array([to_rgb(colour) for colour in (AWAY, TRAINING, PAUSED)])
-    rows = []
-    for node, told in stories.items():
-        doing = np.zeros(rounds, int)
-        doing[spec.joins.get(node, 0) : run.histories[node].round] = 1
-        doing[[round for round in told.idle if round < min(rounds, run.histories[node].round)]] = 2
-        for gap in told.gaps:
-            doing[gap] = 0
-        rows.append(np.add.reduceat(palette[doing], edges[:-1]) / np.diff(edges)[:, None])
-    figure = canvas(HALF, 4.4)
-    axes = figure.subplots()
-    extent = (0, rounds, len(rows) - 0.5, -0.5)
-    axes.imshow(np.clip(rows, 0, 1), extent=extent, aspect="auto", interpolation="none")
-    few = len(rows) <= MAX_LABELS
-    if few:
-        axes.hlines(np.arange(len(rows) - 1) + 0.5, 0, rounds, color="white", linewidth=40 / len(rows))
-    handles: list[Patch | Line2D] = [Patch(color=TRAINING, label="active")]
-    if any(told.idle for told in stories.values()):
-        handles.append(Patch(color=PAUSED, label="paused"))
-    row_of = {node: row for row, node in enumerate(stories)}
-    marks = [(mark, at, row_of[node]) for node, told in stories.items() for mark, at in told.marks]
-    marks += [("isolated", rounds, row_of[node]) for node in in_state(run, ["isolated"])]
-    for kind, (marker, colour) in _MARKS.items():
-        points = [(at, node) for mark, at, node in marks if mark == kind]
-        if points:
-            x, y = zip(*points, strict=True)
-            size = 6 if few else 3
-            handles += axes.plot(x, y, marker, color=colour, markersize=size, label=kind, clip_on=False)
-    name_ticks(axes, "y", [spec.name(node) for node in stories], most=24)
-    axes.set(xlabel="round", ylabel="peer", xlim=extent[:2], ylim=extent[2:])
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    figure.legend(handles=handles, loc="outside upper center", ncols=5, columnspacing=1, handlelength=1.2)
-    caption = "What each peer did in each round. A round spent catching up counts as paused."
-    return Chart("timeline", "Timeline", caption, figure)
-
-
-def topology(run: Run, stories: dict[int, Story]) -> Chart:
-    spec, gone = run.spec, set(leavers(run))
-    graph = nx.empty_graph(run.histories)
-    graph.add_edges_from(spec.edges)
-    members = len(graph)
-    links = {(min(a, b), max(a, b)) for a, told in stories.items() for b in told.linked if b in graph}
-    laid_out = nx.compose(graph, nx.Graph(sorted(links))) if spec.open else graph
-    if nx.density(laid_out) > 0.6 or not nx.is_connected(laid_out):
-        places = nx.circular_layout(laid_out)
-    elif members <= 100:
-        places = nx.kamada_kawai_layout(laid_out)
-    else:
-        places = nx.spring_layout(laid_out, seed=0)
-    added = [link for link in sorted(links) if not graph.has_edge(*link) and gone.isdisjoint(link)]
-    figure = canvas(HALF, 4.4)
-    axes = figure.subplots()
-    thinned = spec.edges[:: len(spec.edges) // MAX_EDGES + 1]
-    later = "later link" if spec.open else "repair"
-    for pairs, colour, dashes, label in ((thinned, FAINT, "-", "link"), (added, COLOURS[2], "--", later)):
-        if pairs:
-            segments = [(places[a], places[b]) for a, b in pairs]
-            width = 1.2 if len(spec.edges) <= 150 else 0.4
-            axes.add_collection(
-                LineCollection(segments, colors=colour, linestyles=dashes, linewidths=width, label=label)
-            )
-    unknown = {node for node, history in run.histories.items() if history.phase == "waiting"}
-    few = members <= MAX_LABELS
-    size = (300 if members <= 20 else 190) if few else 6000 / members
-    apart = set(in_state(run, ["isolated"]))
-    kinds = {
-        "stayed": set(graph) - gone - unknown - apart,
-        "gone": gone,
-        "isolated": apart,
-        "no log": unknown,
-    }
-    for (label, nodes), colour in zip(kinds.items(), ("#b9d8ee", "#f0a59d", "#f5d99a", AWAY), strict=True):
-        if nodes:
-            x, y = np.array([places[node] for node in sorted(nodes)]).T
-            rim = ALARM if label == "gone" else COLOURS[0] if label == "stayed" else FAINT
-            axes.scatter(x, y, size, colour, edgecolors=rim, linewidths=0.8, zorder=2, label=label)
-    for node in graph if few else ():
-        x, y = places[node]
-        axes.text(x, y, short(spec.name(node), 14), ha="center", va="center", size=8)
-    axes.margins(0.1)
-    axes.autoscale_view()
-    axes.set_axis_off()
-    figure.legend(loc="outside upper center", ncols=5, markerscale=7 / size**0.5, columnspacing=1)
-    caption = (
-        f"{len(spec.edges):,} links at the start; {len(gone)} of {len(run.learners)} peers gone at the end."
+    doing = np.zeros((len(nodes), rounds), np.uint8)
+    marks = defaultdict(list)
+    for row, node in enumerate(nodes):
+        past = run.stories[node].doing[:rounds] if node in run.stories else b""
+        doing[row, : len(past)] = np.frombuffer(past, np.uint8)
+        for kind, round in incidents(run, node):
+            marks[kind].append((round, row))
+    least, most, active = (
+        how.reduceat(values, edges[:-1], axis=1)
+        for how, values in ((np.minimum, doing), (np.maximum, doing), (np.maximum, doing == Doing.ACTIVE))
     )
-    caption += f" {len(thinned):,} of the links are drawn." * (len(thinned) < len(spec.edges))
-    return Chart("topology", "Topology", caption, figure)
+    cells = np.where((least != most) & active, len(Doing), most).astype(np.uint8)
+    keys = [c.Key(kind, colour, symbol) for kind, (symbol, colour, _) in _KINDS.items() if kind in marks]
+    caption = "What each peer did in each round. A mark stands on the first round that it affects."
+    caption += " The rows of members whose log is elsewhere are empty." * any(
+        run.states[node] in ("no log", "present", "lost") for node in nodes
+    )
+    return c.Timeline(
+        name="timeline",
+        title="Timeline",
+        caption=caption,
+        legend=[*(_DOINGS[code] for code in np.unique(cells) if code), *keys],
+        rows=peer_axis(run, nodes),
+        edges=edges.tolist(),
+        doings=_DOINGS,
+        cells=[(row + ord("0")).tobytes().decode() for row in cells],
+        marks=[(key, marks[key.name]) for key in keys],
+    )
+
+
+def event_table(run: FollowedRun) -> Table:
+    """Peers to which the same happened in the same round share a row."""
+    spec = run.spec
+    happened: dict[tuple[int, str], list[int]] = defaultdict(list)
+    crashed = set()
+    for node in run.histories:
+        for kind, round in incidents(run, node):
+            happened[round, _KINDS[kind][2]].append(node)
+            crashed |= {node} if kind == "crashed" else set()
+        story = run.stories.get(node)
+        pauses = re.finditer(b"%c+" % Doing.PAUSED, story.doing) if story and not spec.churn.random else ()
+        for pause in pauses:
+            happened[pause.start(), f"paused, through round {pause.end() - 1}"].append(node)
+    for story in run.stories.values():
+        for lost in story.losses:
+            if lost.neighbour not in crashed:
+                happened[lost.round, f"lost by a neighbour: {lost.reason}"].append(lost.neighbour)
+    ordered = sorted(happened, key=lambda event: event[0])
+    rows = [[f"round {at}", f"{peers(spec, happened[at, words])} {words}"] for at, words in ordered]
+    caption = "Rounds count from 0, as in the logs." + " Random pauses are only drawn." * bool(
+        spec.churn.random
+    )
+    caption += f" These are the last {MAX_EVENTS} of {len(rows):,}." * (len(rows) > MAX_EVENTS)
+    return Table("Events", caption, ["when", "what"], rows[-MAX_EVENTS:], 2)

@@ -1,104 +1,126 @@
-"""The runs that a report covers, found from run folders, sweep folders and sweep manifests."""
+"""A run that a report covers, or a sweep's cell that has not been started."""
 
 import contextlib
-import json
+import os
 import statistics
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from launcher.runs.reading import Run
-from launcher.sweep.facets import facets
-from launcher.sweep.identity import digest_in, stored_setup
-from launcher.sweep.manifest import SUFFIX, Entry, Manifest
-from protocol.errors import InputError
+from launcher.report.curves import Course
+from launcher.report.followed import UNFINISHED, FollowedRun
+from launcher.runs.reading import stored_summary
+from launcher.sweep.manifest import Entry
+from protocol.record.bundle import Bundle
+from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
 from protocol.record.summary import METRICS
 
-MAX_RUNS = 5000
 _SUMMARY_KEYS = {"state", "error", "departed_accuracy", "accuracy_quartiles", "bytes", "seconds", "peers"}
 
 
-@dataclass(frozen=True)
 class Trial:
-    """A run, or a sweep's cell that has not been started."""
+    """What it has read of its folder holds until `look_again`. Logs are read only when they are needed."""
 
-    path: Path
-    entry: Entry
+    def __init__(self, path: Path, entry: Entry) -> None:
+        self.path, self.entry, self.folder = path, entry, RunFolder(path)
+        self.changes = 0  # how often the folder was found changed
+        self._files: dict[Path, tuple[int, int, int]] = {}
+        self._run: FollowedRun | None = None
+
+    @cached_property
+    def name(self) -> str:
+        """That of its folder, or of the bundle around that."""
+        path = self.path.resolve()
+        return path.parent.name if is_bundle(path.parent) and path.name == "run" else path.name
+
+    def look_again(self) -> None:
+        before, self._files = self._files, self._look_at_files()
+        was_running = self._run is not None and self._run.running  # a kill changes no file
+        if before == self._files and not was_running and not is_locked(self.folder.lock):
+            return
+        self.changes += 1
+        for derived in ("summary", "course", "remarks"):
+            self.__dict__.pop(derived, None)
+        if self._run and self._only_grew(before):
+            self._run.refresh()
+        else:
+            self._run = None
+
+    def _look_at_files(self) -> dict[Path, tuple[int, int, int]]:
+        found = {}
+        for path in (self.folder.spec, self.folder.summary, *self.path.glob("peers/*/events.jsonl")):
+            with contextlib.suppress(OSError):
+                stat = os.stat(path)
+                found[path] = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+        return found
+
+    def _only_grew(self, before: dict[Path, tuple[int, int, int]]) -> bool:
+        """Whether the settings are the same, and no log was replaced or cut, as by a new copy."""
+        now = self._files
+        logs = [(old, now.get(path)) for path, old in before.items() if path.suffix == ".jsonl"]
+        same_settings = before.get(self.folder.spec) == now.get(self.folder.spec)
+        return same_settings and all(new and new[0] == old[0] and new[1] >= old[1] for old, new in logs)
+
+    @property
+    def run(self) -> FollowedRun:
+        self._run = self._run or FollowedRun(self.path)
+        return self._run
+
+    def release(self) -> None:
+        """Free the logs of a run that has finished."""
+        if self.state == "finished" and self.folder.summary.exists():
+            self._run = None
 
     @cached_property
     def summary(self) -> dict[str, Any] | None:
-        folder = RunFolder(self.path)
-        if not folder.spec.is_file():
+        if not self.folder.spec.is_file():
             return None
-        with contextlib.suppress(OSError, ValueError):
-            written = json.loads(folder.summary.read_bytes())
-            if isinstance(written, dict) and written.keys() >= {*_SUMMARY_KEYS, *METRICS}:
-                return written
-        return Run(self.path).summary()
+        written = stored_summary(self.folder)
+        if written.keys() >= {*_SUMMARY_KEYS, *METRICS} and not is_locked(self.folder.lock):
+            return written
+        summary = self.run.summary()
+        if UNFINISHED in self.run.states.values() and "failed" not in self.run.states.values():
+            summary |= {"state": UNFINISHED, "error": "its logs just end, so it was killed or copied mid-run"}
+        elif not self.run.stories and not self.run.running:
+            summary["state"] = "not started"
+        return summary
+
+    @cached_property
+    def course(self) -> Course:
+        """Since a sweep's logs may not all fit in memory, this frees those of a finished run."""
+        course = self.run.course()
+        self.release()
+        return course
 
     @property
     def state(self) -> str:
         return self.summary["state"] if self.summary else "not run"
 
-    def remarks(self) -> Iterator[str]:
+    @cached_property
+    def remarks(self) -> list[str]:
         """What a reader must know before trusting, or missing, its figures."""
-        if not self.summary:
-            return
-        peers, folder = self.summary["peers"], RunFolder(self.path)
+        return list(self._remarks(self.summary)) if self.summary else []
+
+    def _remarks(self, summary: dict[str, Any]) -> Iterator[str]:
         if self.state != "finished":
-            reached = max(peer["round"] for peer in peers)
-            cause = f": {self.summary['error']}" if self.summary["error"] else ""
-            where = f"round {reached} of {self.entry.facets['rounds']}"
-            if scores := [peer["accuracy"] for peer in peers if peer["accuracy"] is not None]:
-                where += f" (its peers last scored {statistics.fmean(scores):.1f}%)"
-            yield f"{self.path.name} is left out of the tables: {self.state} at {where}{cause}"
-            return
-        yield from (f"{self.path.name}: {warning['text']}" for warning in self.summary.get("warnings", ()))
-        absent = [peer for peer in peers if not folder.peer(peer["id"]).events.exists()]
-        if absent and not folder.summary.exists():
-            yield (
-                f"{self.path.name} holds no log of {len(absent)} of its {len(peers)} peers; "
-                "its figures are those of the others"
-            )
+            where = f"round {self.run.furthest} of {self.run.spec.train.rounds}"
+            if scores := self.run.last_scores().get("accuracy"):
+                where += f" (the peers that stay last scored {statistics.fmean(scores):.1f}%)"
+            cause = f": {summary['error']}" if summary["error"] else ""
+            yield f"{self.name} is left out of the tables: {self.state} at {where}{cause}"
+        yield from (f"{self.name}: {warning['text']}" for warning in summary.get("warnings", ()))
+        if not self.folder.summary.exists():
+            run = self.run
+            logless = [node for node in run.learners if node not in run.stories]
+            if absent := [node for node in logless if run.states[node] not in ("not joined", "starting")]:
+                yield (
+                    f"{self.name} holds no log of {len(absent)} of its {len(run.learners)} peers; "
+                    "its figures are those of the others"
+                )
 
 
-def find(paths: Sequence[Path]) -> tuple[list[Trial], list[str]]:
-    """The trials, each once, and remarks on what was passed over."""
-    found: dict[Path, Trial] = {}
-    passed: list[Path] = []
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such folder")
-        manifests = [path] if path.name.endswith(SUFFIX) else sorted(path.glob(f"*{SUFFIX}"))
-        inside = sorted(file.parent for file in path.glob("*/run.json"))
-        if manifests:
-            for file in manifests:
-                for entry in Manifest.read(file).cells:
-                    found[(file.parent / entry.folder).resolve()] = Trial(file.parent / entry.folder, entry)
-            passed += inside
-        elif path.suffix == ".toml":
-            raise InputError(f"{path} holds settings; name the folder of its runs, as in runs/{path.stem}")
-        elif len(inside) > MAX_RUNS:
-            raise InputError(f"{path} holds {len(inside):,} runs, and a report's limit is {MAX_RUNS:,}")
-        else:
-            for folder in [path] if RunFolder(path).spec.exists() or not inside else inside:
-                found.setdefault(folder.resolve(), _lone(folder))
-    if not found:
-        raise InputError("the sweep has no cells")
-    stale = [path for path in passed if path.resolve() not in found]
-    remark = f"runs left out, as the sweep no longer has them: {len(stale)}; name their folders to add them"
-    return list(found.values()), [remark] * bool(stale)
-
-
-def _lone(path: Path) -> Trial:
-    folder = RunFolder(path)
-    spec = folder.read_spec()
-    name = path.resolve().name
-    setup = stored_setup(folder, spec)
-    if digest := digest_in(name):  # a sweep's name tells apart versions of the user's files
-        setup += digest.files
-    entry = Entry(folder=name, setup=setup, label=None, stands_for=None, facets=facets(spec))
-    return Trial(path if path.name else path.resolve(), entry)
+def is_bundle(path: Path) -> bool:
+    bundle = Bundle.at(path)
+    return bundle.spec.is_file() and (bundle.keys.is_dir() or (path / "machine.json").is_file())

@@ -55,11 +55,14 @@ class Run:
             if node not in self._tails:
                 self._tails[node], self.histories[node] = Tail(self.folder.peer(node).events), History()
         for node, event in self._news():
-            self.histories[node].add(event)
-            if isinstance(event, Start) and is_locked(self.folder.peer(node).pid):
-                self.alive.add(node)
+            self._take_in(node, event)
         if self.spec.open:
             self.spec, self.histories = whole_roster(self.spec, self.histories)
+
+    def _take_in(self, node: int, event: Event) -> None:
+        self.histories[node].add(event)
+        if isinstance(event, Start) and is_locked(self.folder.peer(node).pid):
+            self.alive.add(node)
 
     @property
     def learners(self) -> list[int]:

@@ -12,11 +12,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from launcher.report.drawing import style
 from running import PLUGINS, events, launcher, summary, weights
 
 from launcher.report import detail
 from launcher.report.curves import course, leavers
-from launcher.report.drawing import style
 from launcher.report.formats import as_latex
 from launcher.report.tables import Table
 from launcher.report.timeline import story
