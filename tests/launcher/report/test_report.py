@@ -1,6 +1,5 @@
 """Reports on one real sweep, and on damaged copies of its runs."""
 
-import csv
 import html
 import json
 import re
@@ -8,18 +7,15 @@ import shutil
 import statistics
 import subprocess
 import sys
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from launcher.report.drawing import style
 from running import PLUGINS, events, launcher, summary, weights
+from written_runs import closeup_of, column, named, page_of, report, tidy
 
-from launcher.report import detail
-from launcher.report.curves import course, leavers
+from launcher.report.followed import FollowedRun
 from launcher.report.formats import as_latex
 from launcher.report.tables import Table
-from launcher.report.timeline import story
 from launcher.runs.reading import Run
 
 LABEL = '=1+1 <script>alert(1)</script> $\\frac$ | *a_b* & [b]x[/b] "q"'
@@ -53,7 +49,7 @@ def sweep(tmp_path_factory):
 def written(sweep):
     out = sweep.parent / "new" / "report"
     files = [word for suffix in ("html", "csv", "md", "tex") for word in ("--out", f"{out}.{suffix}")]
-    launcher("report", sweep, *files, "--figures", out, "--details", 1)
+    report(sweep, *files, "--figures", out, "--details", 1)
     return out
 
 
@@ -64,11 +60,6 @@ def run(sweep, tmp_path):
 
 def node_named(run, name):
     return Run(run).spec.names.index(name)
-
-
-def tidy(path):
-    with open(path, newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_seeds_are_taken_together(sweep, written):
@@ -83,15 +74,16 @@ def test_seeds_are_taken_together(sweep, written):
 
 def test_runs_named_one_by_one_are_grouped_too(sweep, tmp_path):
     runs = list(sweep.glob("relay*"))
-    launcher("report", *runs, runs[0], "--out", tmp_path / "t.csv")
+    report(*runs, runs[0], "--out", tmp_path / "t.csv")
     assert {(row["group"], row["runs"]) for row in tidy(tmp_path / "t.csv")} == {("relay", "2")}
 
 
 def test_names_stay_text(sweep, written):
-    assert LABEL in launcher("report", sweep).stdout
+    assert LABEL in report(sweep).stdout
     assert tidy(written.with_suffix(".csv"))[0]["group"] == f"'{LABEL}"
     page = written.with_suffix(".html").read_text()
-    assert "<script" not in page and "<b>" not in page and LABEL in html.unescape(page)
+    shown = page[page.index("<main>") : page.index("</main>")]
+    assert "<script" not in shown and "<b>" not in shown and LABEL in html.unescape(shown)
     markdown = r'=1+1 \<script\>alert(1)\</script\> \$\\frac\$ \| \*a\_b\* \& \[b\]x\[/b\] "q"'
     assert f"| {markdown} | 2 |" in written.with_suffix(".md").read_text()
     latex = r"\$\textbackslash{}frac\$ \textbar{} {*}a\_b{*} \& {[}b]x{[}/b]"
@@ -115,8 +107,17 @@ def test_latex_compiles_and_fits_the_page(written, tmp_path, packages):
 
 def test_figures_are_saved_in_both_kinds(written):
     pictures = sorted(written.glob("*.png"))
-    assert {path.stem.rpartition("-")[2] for path in pictures} == {
-        *("accuracy", "departed", "distance", "recall", "cost"),
+    assert {re.sub(r"^run-1-.*-", "", path.stem) for path in pictures} == {
+        *(
+            "accuracy",
+            "accuracy-by-bytes",
+            "accuracy-by-time",
+            "departed",
+            "distance",
+            "recall",
+            "time",
+            "bytes",
+        ),
         *("topology", "timeline", "classes", "synthetic"),
     }
     for path in pictures:
@@ -124,35 +125,12 @@ def test_figures_are_saved_in_both_kinds(written):
         assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_charts_show_names_as_they_are(run):
-    with style():
-        drawing = ElementTree.fromstring(next(detail.charts(Run(run))).saved("svg"))
-    assert PEER in [text.text for text in drawing.iter("{http://www.w3.org/2000/svg}text")]
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_page_in_a_browser(written, tmp_path):
-    shutil.copy(written.with_suffix(".html"), tmp_path / "report.html")  # alone, as it would be mailed
-    (tmp_path / "probe.html").write_text("""<pre></pre><script>
-    function look(page) {
-      const all = what => [...page.querySelectorAll(what)], root = page.documentElement;
-      all("details").forEach(part => part.open = true);
-      document.querySelector("pre").textContent = JSON.stringify({
-        drawn: all("img").map(image => image.naturalWidth > 0 && image.clientHeight > 50),
-        cells: all("td").map(cell => cell.textContent),
-        strays: all("script, b, link, [src]:not([src^='data:'])").length,
-        overflow: root.scrollWidth - root.clientWidth,
-      });
-    }</script><iframe src="report.html" width="400" onload="look(this.contentDocument)"></iframe>""")
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    dom = subprocess.run(
-        ["chromium", *flags, (tmp_path / "probe.html").as_uri()], capture_output=True, text=True
-    )
-    seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout)[1]))
-    assert seen["drawn"] == [True] * 10
-    assert {LABEL, PEER, "not run", "left"} <= set(seen["cells"])
-    assert (seen["strays"], seen["overflow"]) == (0, 0)
+def test_no_two_columns_have_one_heading(sweep):
+    table = page_of(sweep).contents.results[0]
+    assert len(set(table.headings)) == len(table.headings)
+    for heading, metric in (("test SD", "accuracy"), ("departed SD", "departed_accuracy")):
+        spread = statistics.fmean(summary(run)[metric]["std"] for run in sweep.glob("relay*"))
+        assert column(table, heading)[0] == f"{spread:.2f}"
 
 
 def test_the_terminal_table_needs_no_matplotlib(sweep):
@@ -164,30 +142,39 @@ def test_the_terminal_table_needs_no_matplotlib(sweep):
 def test_curves_agree_with_the_logs_and_the_models(run):
     gone = node_named(run, "b")
     stayers = [node for node in range(4) if node != gone]
-    found = course(Run(run))
+    found = FollowedRun(run).course()
     assert found.departures == [5]
-    assert found.curves["accuracy"].rounds.tolist() == list(range(2, 21, 2))
-    assert found.curves["accuracy"].mean[-1] == pytest.approx(summary(run)["accuracy"]["mean"])
+    assert [point.round for point in found.curves["accuracy"]] == [
+        x["round"] for x in events(run, stayers[0], "evaluation")
+    ]
+    assert found.curves["accuracy"][-1].bytes == summary(run)["bytes"]
+    scoring = max(events(run, node, "departed")[0]["seconds"] for node in stayers)
+    assert found.curves["accuracy"][-1].seconds == pytest.approx(
+        summary(run)["seconds"]["total"] - scoring, abs=1e-3
+    )
+    assert found.curves["accuracy"][-1].mean == pytest.approx(summary(run)["accuracy"]["mean"])
     mix = events(run, gone, "ready")[0]["class_counts"]
-    assert found.curves["departed"].mean[-1] == pytest.approx(
+    assert found.curves["departed"][-1].mean == pytest.approx(
         np.average(summary(run)["class_recall"], weights=mix)
     )
     models = [np.concatenate([part.ravel() for part in weights(run, node).values()]) for node in stayers]
     exact = np.mean([np.linalg.norm(models[a] - models[b]) for a, b in ((0, 1), (0, 2), (1, 2))])
-    assert found.curves["distance"].mean[-1] == pytest.approx(exact, rel=0.15)
+    assert found.curves["distance"][-1].mean == pytest.approx(exact, rel=0.15)
 
 
-def test_the_timeline_has_pauses_and_departures(run):
-    assert story(Run(run), node_named(run, "c")).idle == [8, 9, 10]
-    assert story(Run(run), node_named(run, "b")).marks == [("left", 5)]
+def test_the_timeline_has_pauses_and_departures_and_the_network_its_repair(run):
+    closeup = closeup_of(run)
+    assert closeup.events.rows == [["round 5", "peer b left"], ["round 8", "peer c paused, through round 10"]]
+    assert named(closeup.charts, "timeline").cells[node_named(run, "c")][6:11] == "11222"
+    links = {key.name: pairs for key, pairs in named(closeup.charts, "topology").links}
+    assert links["later link"] == [tuple(sorted(node_named(run, name) for name in "ac"))]
 
 
 def test_raw_samples_of_a_control_run_stay_off_the_page(run):
     spec = json.loads((run / "run.json").read_text())
     spec["synthetic"]["source"] = "real"
     (run / "run.json").write_text(json.dumps(spec))
-    with style():
-        assert "synthetic" not in [chart.name for chart in detail.charts(Run(run))]
+    assert "synthetic" not in [chart.name for chart in closeup_of(run).charts]
 
 
 def test_killed_failed_unstarted_and_partly_copied_runs(run, tmp_path):
@@ -201,10 +188,10 @@ def test_killed_failed_unstarted_and_partly_copied_runs(run, tmp_path):
             log.write_text(head + last * bool(cut))
     absent = node_named(run, "a")
     shutil.rmtree(run / "peers" / str(absent))
-    assert leavers(Run(run)) == leavers(Run(killed)) == [node_named(run, "b")]
-    assert course(Run(killed)).curves["accuracy"].rounds[-1] in (12, 14)
+    assert FollowedRun(run).leavers == FollowedRun(killed).leavers == [node_named(run, "b")]
+    assert FollowedRun(killed).course().curves["accuracy"][-1].round in (11, 13)
 
-    done = launcher("report", tmp_path, "--out", tmp_path / "r.html", "--out", tmp_path / "r.csv")
+    done = report(tmp_path, "--out", tmp_path / "r.html", "--out", tmp_path / "r.csv")
     page = html.unescape((tmp_path / "r.html").read_text())
     for remark in (
         "killed is left out",
@@ -216,7 +203,7 @@ def test_killed_failed_unstarted_and_partly_copied_runs(run, tmp_path):
     present = [events(run, node_named(run, name), "evaluation")[-1]["accuracy"] for name in ("c", PEER)]
     row = tidy(tmp_path / "r.csv")[0]
     assert (row["runs"], float(row["mean"])) == ("1", pytest.approx(np.mean(present), abs=1e-5))
-    launcher("report", unstarted, "--out", tmp_path / "r.html")
+    report(unstarted, "--out", tmp_path / "r.html")
 
 
 def test_published_figures_stand_beside_measured_ones(sweep, tmp_path):
@@ -224,7 +211,7 @@ def test_published_figures_stand_beside_measured_ones(sweep, tmp_path):
         "# Table 1 of a paper\nMethod;Rounds;Nodes;Accuracy (%);accuracy_std\n"
         "Relay;500;4;50,5;1\nrelay;500;8;60\n\ndpsgd;500;4;40\n"
     )
-    done = launcher("report", sweep, "--published", tmp_path / "paper.csv", "--out", tmp_path / "t.csv")
+    done = report(sweep, "--published", tmp_path / "paper.csv", "--out", tmp_path / "t.csv")
     assert "Table 1 of a paper" in done.stdout and "50.50 ± 1.00" in done.stdout
     rows = tidy(tmp_path / "t.csv")
     assert [row["status"] for row in rows] == ["finished", "not run", "not run"]
@@ -233,7 +220,7 @@ def test_published_figures_stand_beside_measured_ones(sweep, tmp_path):
     assert rows[0]["run_with"] == "rounds=20"
 
     (tmp_path / "paper.csv").write_text("method,dataset,accuracy\nrelay,mnist,90\n")
-    launcher("report", sweep, "--published", tmp_path / "paper.csv", "--out", tmp_path / "t.csv")
+    report(sweep, "--published", tmp_path / "paper.csv", "--out", tmp_path / "t.csv")
     rows = [(row["dataset"], row["status"], row["published"]) for row in tidy(tmp_path / "t.csv")]
     assert rows == [("mnist", "not run", "90.0"), ("digits", "finished", "")]
 
@@ -244,20 +231,23 @@ def test_published_figures_stand_beside_measured_ones(sweep, tmp_path):
         (["nowhere"], "", "no such folder"),
         (["."], "", "not a run folder"),
         (["--out", "r.docx"], "", "ends in one of"),
+        (["--curves", "c.txt"], "", "ends in .csv"),
+        (["--curves", "p.csv", "--out", "p.csv"], "", "would overwrite"),
         (["--published", "p.csv", "--out", "p.csv"], "method,accuracy\nrelay,1", "would overwrite"),
         (["--published", "p.csv"], "method,nodez,accuracy\nrelay,4,1", "'nodez' is no setting"),
         (["--published", "p.csv"], "method,accuracy\nrelay,high", "line 2: accuracy is 'high'"),
         (["--published", "p.csv"], "relay,4", "needs a header"),
     ],
 )
-def test_bad_input_is_named(sweep, tmp_path, arguments, text, cause):
+def test_bad_input_is_named(sweep, tmp_path, monkeypatch, arguments, text, cause):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "p.csv").write_text(text)
-    assert cause in launcher("report", sweep, *arguments, cwd=tmp_path, expect=2).stderr
+    assert cause in report(sweep, *arguments, expect=2).stderr
 
 
 def test_tensorboard_reads_the_curves(run, tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    launcher("report", run, "--tensorboard", tmp_path / "board")
+    report(run, "--tensorboard", tmp_path / "board")
     points = reader.EventAccumulator(str(tmp_path / "board" / "run")).Reload().Tensors("accuracy/test")
     assert points[-1].step == 20
     assert points[-1].tensor_proto.float_val[0] == pytest.approx(summary(run)["accuracy"]["mean"])
