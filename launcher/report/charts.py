@@ -1,4 +1,4 @@
-"""What a chart shows, apart from how it is drawn. `web/charts.js` draws it in a page, `figures.py` in a file."""
+"""What a chart shows. `web/charts.js` draws it in a page, and `figures.py` in a file."""
 
 from collections.abc import Collection, Sequence
 

@@ -90,7 +90,7 @@ def report(
 def watch(paths: tuple[Path, ...], port: int, details: int) -> None:
     """Serve the report's page on this machine, and keep it current.
 
-    RUN is a run, a sweep, a member's bundle or a folder of them. Ctrl-C ends the server, and leaves the run alone.
+    RUN is a run, a sweep, a member's bundle or a folder of them. Ctrl-C ends only the server.
     """
     from launcher.report.server import Server, Watched
 

@@ -150,7 +150,7 @@ def _network(chart: c.Network) -> Figure:
             LineCollection(segments, colors=key.colour, linestyles=_LINES[key.symbol], lw=width)
         )
     for key, chosen in chart.states:
-        axes.scatter(*places[chosen].T, min(300, 6000 / len(places)), key.colour, zorder=2)
+        axes.scatter(*places[chosen].T, s=min(300, 6000 / len(places)), c=key.colour, zorder=2)
     for member in chart.members:
         axes.text(member.x, member.y, member.label, ha="center", va="center", size=8)
     axes.margins(0.1)
@@ -207,7 +207,7 @@ def _names(axes: Axes, which: str, axis: c.Axis) -> None:
     places = range(0, len(axis.names), -(-len(axis.names) // (MAX_TICKS if which == "y" else 60)))
     written, side = [axis.labels[at] for at in places], axes.yaxis if which == "y" else axes.xaxis
     crowded = which == "x" and sum(len(label) + 1 for label in written) > 48
-    side.set_ticks(places, written, **{"rotation": 90} if crowded else {})
+    side.set_ticks(places, written, rotation=90 * crowded)
     side.set_label_text(axis.title)
     for place, label in zip(places, side.get_ticklabels(), strict=True):
         if place in axis.flagged:

@@ -19,7 +19,7 @@ def _told_apart(names: list[str], limit: int) -> dict[str, str]:
     alike = defaultdict(list)
     for name in names:
         alike[_middle_out(name, limit)].append(name)
-    found = {}
+    found: dict[str, str] = {}
     for label, same in alike.items():
         cuts = [label] if len(same) == 1 else [_middle_out(part, limit) for part in _own_parts(same)]
         found |= zip(same, cuts, strict=True)

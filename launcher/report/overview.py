@@ -67,7 +67,7 @@ def curve_rows(groups: Sequence[Group], chosen: Callable[[Curve], Curve] = list)
         for group in groups:
             among = _among(group, kind)
             for p in chosen(over_seeds(_courses(group), kind)):
-                figures = [p.mean, p.low, p.high, p.among, among, p.bytes, p.seconds]
+                figures: list[Value] = [p.mean, p.low, p.high, p.among, among, p.bytes, p.seconds]
                 rows.append([group.name, kind, p.round, p.round + 1, *figures])
     return rows
 

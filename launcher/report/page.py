@@ -1,4 +1,4 @@
-"""The report's page, saved or live. It is made of named parts, so that a live one is sent only what changed."""
+"""The report's page, saved or live. It has named parts, so that a live one is sent only what changed."""
 
 import base64
 import gzip

@@ -48,8 +48,8 @@ def results(groups: Sequence[Group]) -> list[Table]:
     tables = [
         _table(
             "Results",
-            "Means over the peers that finished; ± is the standard deviation over seeds, and SD that over peers. "
-            "Departed: accuracy on the training samples of the peers that left.",
+            "Means over the peers that finished; ± is the standard deviation over seeds, "
+            "and SD that over peers. Departed: accuracy on the training samples of the peers that left.",
             groups,
             [*main, *own_measures(groups), "epsilon", "megabytes_sent", "seconds"],
             full=True,

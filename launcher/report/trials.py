@@ -122,5 +122,7 @@ class Trial:
 
 
 def is_bundle(path: Path) -> bool:
+    """Whether it holds a run folder for several machines, or for one of them."""
     bundle = Bundle.at(path)
-    return bundle.spec.is_file() and (bundle.keys.is_dir() or (path / "machine.json").is_file())
+    signs = (bundle.keys, path / "machines", path / "machine.json")
+    return bundle.spec.is_file() and any(sign.exists() for sign in signs)

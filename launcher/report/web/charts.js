@@ -130,10 +130,9 @@ function figureOf(chart, look) {
       width: look.width, margin: { l: 4, r: 10, t: 8, b: 4 }, showlegend: false, hovermode: "closest", paper_bgcolor: "#0000", plot_bgcolor: "#0000",
       font: { family: "system-ui, sans-serif", size: 11, color: look.soft },
       hoverlabel: { bgcolor: look.card, bordercolor: look.soft, align: "left", font: { color: look.ink, size: 12 } },
-      uirevision: "kept", // so that the reader's zoom outlasts an update
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls the page
       ...layout,
     },
-    config: { displayModeBar: false, showTips: false, doubleClick: "reset", showAxisRangeEntryBoxes: false },
+    config: { displayModeBar: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false },
   };
 }

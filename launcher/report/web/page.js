@@ -5,6 +5,7 @@ const POLL_MS = 1000;
 const root = document.documentElement, all = (what, within = document) => [...within.querySelectorAll(what)];
 const hiddenLines = new Set(); // by name, in all charts
 const drawnFrom = new WeakMap(); // for each plot, all that its picture depends on
+const zooms = new WeakMap(); // for each plot, the axes as the reader has set them
 
 async function loadPlotly() {
   const packed = Uint8Array.from(atob(document.getElementById("plotly").textContent), letter => letter.charCodeAt(0));
@@ -20,8 +21,28 @@ function draw(plot) {
   const source = JSON.stringify([look, [...hiddenLines]]) + plot.dataset.chart;
   if (drawnFrom.get(plot) === source) return false;
   drawnFrom.set(plot, source);
-  Plotly.react(plot, figureOf(JSON.parse(plot.dataset.chart), { ...look, hidden: hiddenLines }));
+  const figure = figureOf(JSON.parse(plot.dataset.chart), { ...look, hidden: hiddenLines });
+  for (const [name, { type, range }] of Object.entries(zooms.get(plot) ?? {})) {
+    if ((type === "log") === (figure.layout[name].type === "log")) figure.layout[name].range = [...range];
+  }
+  Plotly.react(plot, figure);
+  if (!zooms.has(plot)) keepZoom(plot);
   return true;
+}
+
+// Plotly's own `uirevision` gives up a zoom as soon as new data changes an axis's range.
+function keepZoom(plot) {
+  zooms.set(plot, {});
+  plot.on("plotly_relayout", changes => {
+    for (const name of ["xaxis", "yaxis"]) {
+      if (`${name}.range[0]` in changes || `${name}.range[1]` in changes) zooms.get(plot)[name] = structuredClone(plot.layout[name]);
+    }
+  });
+  plot.on("plotly_doubleclick", () => {
+    zooms.set(plot, {});
+    drawnFrom.delete(plot);
+    setTimeout(show);
+  });
 }
 
 function fitTables() {

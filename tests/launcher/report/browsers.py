@@ -105,7 +105,7 @@ class Tab:
     def until(self, expression):
         def holds():
             assert not self.errors
-            return self.ask(f"new Promise(done => setTimeout(() => done({expression}), 100))")
+            return self.ask(f"new Promise(done => setTimeout(() => done({expression}), 250))")
 
         return wait_for(holds, 60)
 

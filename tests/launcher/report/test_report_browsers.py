@@ -15,8 +15,9 @@ ACCURACY = "document.querySelector('[data-key=accuracy] .plot')"
 # All that reaches past its card, or must be scrolled to from the side.
 CUT_OFF = """[...document.querySelectorAll("td, th, img, svg text, .legend > *")].filter(each => {
   const box = each.getBoundingClientRect(), home = each.closest(".plot, .card")?.getBoundingClientRect();
-  return home && box.width && each.checkVisibility() && (box.left < home.left - 2 || box.right > home.right + 2
-    || box.top < home.top - 2 || box.right > document.documentElement.clientWidth);
+  return home && box.width && each.checkVisibility() && (box.left < home.left - 2
+    || box.right > home.right + 2 || box.top < home.top - 2
+    || box.right > document.documentElement.clientWidth);
 }).map(each => each.textContent)"""
 
 
@@ -62,7 +63,8 @@ def test_the_live_page_follows_a_run_and_keeps_what_the_reader_is_doing(tab, tmp
         tab.mouse(place_of(tab, ACCURACY, 19, 38.125))
         assert "test accuracy, %: 38.125 | after round 19" in tip(tab)
         doing = f"""[{ACCURACY}.layout.xaxis.range, {ACCURACY}.layout.yaxis.range,
-            Math.round({ACCURACY}.getBoundingClientRect().top / 4), document.querySelector(".hovertext")?.textContent,
+            Math.round({ACCURACY}.getBoundingClientRect().top / 4),
+            document.querySelector(".hovertext")?.textContent,
             ...["settings", "Peers"].map(key => document.querySelector(`[data-key=${{key}}]`).open)]"""
         before = tab.ask(doing)
 
@@ -76,6 +78,8 @@ def test_the_live_page_follows_a_run_and_keeps_what_the_reader_is_doing(tab, tmp
         assert tab.texts(".remarks li") == [f"run: {HOSTILE}"]
         assert tab.ask(doing) == before
 
+        tab.mouse("Down", "Up", "Down", "Up")
+        tab.until(f"{ACCURACY}.layout.xaxis.range[1] > 44 && {ACCURACY}.layout.yaxis.range[1] > 90")
         run.kill(2)
         tab.until("document.querySelector('[data-key=Events]') && 1")
         assert tab.texts("[data-key=Events] td") == ["round 45", f"peer {HOSTILE} crashed"]
@@ -123,14 +127,11 @@ def test_the_saved_page_fits_a_phone_and_a_sheet_and_keeps_names_as_text(tab, tm
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     """A real run on two machines' bundles, in which a peer leaves, gathered by `collect`."""
-    folder, ports = tmp_path_factory.mktemp("lab"), reserve_ports(3)
-    hosts = ("127.0.0.1", "localhost", "localhost")
-    seats = (
-        f"{name},{host}:{port.getsockname()[1]}\n"
-        for name, host, port in zip("abc", hosts, ports, strict=True)
-    )
+    folder, ports = tmp_path_factory.mktemp("lab"), reserve_ports(2)
+    names = ("north", "south")
+    seats = (f"{name},localhost:{port.getsockname()[1]}\n" for name, port in zip(names, ports, strict=True))
     (folder / "list").write_text("name,host\n" + "".join(seats))
-    (folder / "churn.json").write_text('{"events": [{"node": 2, "round": 6}]}')
+    (folder / "churn.json").write_text('{"events": [{"node": 1, "round": 6}]}')
     settings = [
         "--method",
         "dpsgd",
@@ -143,10 +144,20 @@ def lab(tmp_path_factory):
         "--device",
         "cpu",
     ]
-    settings += [*LINEAR, "--churn", "churn.json", "--set", "network.silence=200"]
+    settings += [
+        *LINEAR,
+        "--nodes",
+        2,
+        "--topology",
+        "full",
+        "--churn",
+        "churn.json",
+        "--set",
+        "network.silence=200",
+    ]
     launcher("hosts", "--hosts", "list", "--out", "lab", *settings, cwd=folder)
     members = [subprocess.Popen([*COMMAND, "join", home]) for home in folder.glob("lab/machines/*")]
-    assert len(members) > 1 and {member.wait(240) for member in members} == {0}
+    assert [member.wait(240) for member in members] == [0, 0]
     launcher("collect", folder / "lab")
     return folder / "lab"
 
@@ -155,17 +166,16 @@ def test_a_run_gathered_from_several_machines(tab, lab):
     result = summary(lab / "run")
     report(lab, "--out", lab / "report.html")
     tab.open((lab / "report.html").as_uri())
-    assert tab.texts("[data-key=Peers] [data-heading=state]") == ["finished", "finished", "left"]
-    assert tab.texts("[data-key=Events] td") == ["round 6", "peer c left"]
+    assert tab.texts("[data-key=Peers] [data-heading=state]") == ["finished", "left"]
+    assert tab.texts("[data-key=Events] td") == ["round 6", "peer south left"]
     assert tab.texts("[data-key=Results] [data-heading='test %']") == [f"{result['accuracy']['mean']:.2f}"]
-    logged = [
-        x["accuracy"] for node in (0, 1) for x in events(lab / "run", node, "evaluation") if x["round"] == 7
-    ]
+    (logged,) = (each["accuracy"] for each in events(lab / "run", 0, "evaluation") if each["round"] == 7)
     tab.ask(f"{ACCURACY}.scrollIntoView()")
-    tab.mouse(place_of(tab, ACCURACY, 7, mean := sum(logged) / 2))
-    assert f"test accuracy, %: {round(mean, 3):g} | after round 7" in tip(tab) and not tab.errors
+    tab.mouse(place_of(tab, ACCURACY, 7, logged))
+    assert f"test accuracy, %: {round(logged, 3):g} | after round 7" in tip(tab) and not tab.errors
 
     with serving(min(lab.glob("machines/*"))) as url:
         tab.open(url)
-        assert tab.texts("[data-key=Peers] [data-heading=state]") == ["finished", "no log", "no log"]
+        assert tab.texts("[data-key=Peers] [data-heading=state]") == ["finished", "left"]
+        assert tab.texts("[data-key=Peers] [data-heading='rounds done']") == ["12", "-"]
         tab.send("browsingContext.navigate", context=tab.context, url="about:blank", wait="complete")
