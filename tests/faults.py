@@ -54,8 +54,13 @@ class Trial:
             return self
 
     def processes(self):
-        found = psutil.process_iter(["cmdline"])
-        return [process for process in found if str(self.out) in (process.info["cmdline"] or ())]
+        """The host and whatever it has forked, all of which print to its log."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError):
+                if os.readlink(f"/proc/{process.pid}/fd/1").startswith(f"{self.out}/host.log"):
+                    found.append(process)
+        return found
 
     def kill(self):
         self.launcher.kill()
