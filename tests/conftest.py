@@ -16,6 +16,13 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# The files that take longest. They go first, so that no worker is left alone with one at the end.
+SLOW = ("tests/test_docs.py", "tests/launcher/deploy/", "tests/peer/host/")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in SLOW])
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -25,7 +25,7 @@ def shell(script, folder):
     subprocess.run(["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, check=True)
 
 
-def test_the_readmes_main_job_keeps_what_three_leavers_knew(tmp_path):
+def test_the_readmes_main_job_keeps_what_three_leavers_knew(tmp_path, cold_hosts):
     """The command's set-up half is what CI itself runs."""
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     shell(re.search(r"\.venv/bin/(launcher start .*)", blocks("README.md", "sh")[0])[1], tmp_path)
