@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from warm_hosts import host_stand_in
+from warm import warm_stand_in
 
 # Tests run side by side, and a library's idle threads would spin on the cores that the others need.
 # This comes before the import of torch or NumPy. A peer still takes the threads that its host gives it.
@@ -42,16 +42,16 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def warm_hosts():
-    """Hosts are forked from a server that has imported torch already; see the folder warm_hosts."""
+def warm_starts():
+    """Hosts are forked from a server that has imported torch already; see the folder `warm`."""
     with (
         pytest.MonkeyPatch.context() as patch,
         tempfile.TemporaryDirectory() as private,
         socket.create_server(f"{private}/socket", family=socket.AF_UNIX) as listener,
     ):
-        patch.setenv("PYTHONPATH", str(Path(host_stand_in.__file__).parent), prepend=os.pathsep)
-        patch.setenv(host_stand_in.SERVER, f"{listener.getsockname()}\n{host_stand_in.circumstances()}")
-        command = [sys.executable, "-P", "-m", "host_server", str(listener.fileno())]
+        patch.setenv("PYTHONPATH", str(Path(warm_stand_in.__file__).parent), prepend=os.pathsep)
+        patch.setenv(warm_stand_in.SERVER, f"{listener.getsockname()}\n{warm_stand_in.circumstances()}")
+        command = [sys.executable, "-P", "-m", "warm_server", str(listener.fileno())]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[listener.fileno()]) as server:
             listener.close()
             yield
@@ -61,4 +61,4 @@ def warm_hosts():
 @pytest.fixture
 def cold_hosts(monkeypatch):
     """Hosts start as a user's do, as children of the launcher that import all they need."""
-    monkeypatch.delenv(host_stand_in.SERVER)
+    monkeypatch.delenv(warm_stand_in.SERVER)

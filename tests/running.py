@@ -16,6 +16,7 @@ from protocol.record.files import is_locked
 from protocol.record.folder import RunFolder
 
 COMMAND = [sys.executable, "-P", "-m", "launcher"]
+WARM = [sys.executable, "-X", "warm", *COMMAND[1:]]  # see the folder `warm`
 PLUGINS = Path(__file__).with_name("sample_plugins.py")
 # A few peers and a one-layer model on digits: a round takes about a millisecond.
 SMALL = ["--nodes", "4", "--topology", "ring", "--partition", "iid", "--device", "cpu", "--eval-every", "0"]
@@ -23,7 +24,7 @@ LINEAR = ["--model", f"{PLUGINS}:linear"]
 
 
 def launcher(*arguments, expect=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    done = subprocess.run([*WARM, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == expect, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
 

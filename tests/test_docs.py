@@ -44,16 +44,20 @@ def test_the_first_experiment(tmp_path):
     assert all((tmp_path / made).exists() for made in ("report.html", "table.csv", "model/model.pt2"))
 
 
-def follow(page, folder):
-    """Save each file that the page says to save, and run its commands."""
+def follow(page, folder, changes=()):
+    """Save each file that the page says to save, and run its commands. `changes` are to those files."""
     text = (ROOT / page).read_text()
+    for old, new in changes:
+        assert old in text
+        text = text.replace(old, new)
     for name, content in re.findall(r"Save this as `(.*?)`:\n\n```\w+\n(.*?)^```", text, re.M | re.S):
         (folder / name).write_text(content)
     shell("\n".join(blocks(page, "sh")), folder)
 
 
 def test_writing_a_method(tmp_path):
-    follow("docs/own-method.md", tmp_path)
+    """In fewer rounds, and with the peers of the first experiment, whose sets are in the cache."""
+    follow("docs/own-method.md", tmp_path, [("nodes = 6\nrounds = 80", "nodes = 8\nrounds = 12")])
     runs = [summary(path.parent) for path in tmp_path.glob("runs/versus/*/summary.json")]
     assert sorted(run["method"] for run in runs) == ["mine.py:TrimmedMean"] * 2 + ["relay"]
     page = (tmp_path / "versus.html").read_text()

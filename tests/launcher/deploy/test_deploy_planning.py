@@ -76,8 +76,8 @@ def test_asking_for_gpus_means_cuda(dry):
     assert dry("slurm", "--gpus", "1").device == dry("compose", "--gpus", "all").device == "cuda"
     assert dry("slurm", "--gpus", "2", "--device", "cuda:1").device == "cuda:1"
     assert dry("slurm").device == "auto"
-    assert "cuda" in build_command(dry("compose", "--gpus", "all"))
-    assert "cuda" not in build_command(dry("compose"))
+    assert " --build-arg TORCH_INDEX= " in build_command(dry("compose", "--gpus", "all"))
+    assert "TORCH_INDEX" not in build_command(dry("compose"))
 
 
 def test_a_helper_outside_the_plugins_folder_is_refused(tmp_path, monkeypatch):

@@ -36,9 +36,8 @@ def test_several_tensors_and_state_go_through_churn_and_a_resume_bit_for_bit(tmp
 
 def test_a_crashed_peer_catches_up_though_its_method_never_shares_the_model(tmp_path):
     crash = [{"node": 1, "round": 30, "kind": "crash", "restart_after": 0.3}]
-    result = start(
-        tmp_path / "run", *TOP_K, "--rounds", 1500, "--set", "method.K=20", "--lr", 0.01, churn=crash
-    )
+    options = ["--rounds", 130, "--set", "network.pace=0.05", "--set", "method.K=20", "--lr", 0.01]
+    result = start(tmp_path / "run", *TOP_K, *options, churn=crash)
     assert events(tmp_path / "run", 1, "crash") and events(tmp_path / "run", 1, "jumped")
     assert [event for event in events(tmp_path / "run", 1, "round") if event["idle"] and event["merged"]]
     assert [peer["state"] for peer in result["peers"]] == ["finished"] * 4
@@ -109,7 +108,7 @@ def test_a_task_has_its_own_metrics_a_peer_a_group_and_sets_that_keep_a_leaver(t
 def test_a_private_bundle_runs_only_the_code_that_its_member_names(tmp_path):
     ports = reserve_ports(2)
     (tmp_path / "hosts.txt").write_text("".join(f"127.0.0.1:{holder.getsockname()[1]}\n" for holder in ports))
-    code = ["--method", f"{OWN}:TopK", "--task", f"{OWN}:Sines", "--dataset", "example", "--rounds", 20]
+    code = ["--method", f"{OWN}:TopK", "--task", f"{OWN}:Sines", "--dataset", "example", "--rounds", 3]
     launcher("hosts", "--hosts", "hosts.txt", "--private", *code, "--out", "group", cwd=tmp_path)
     homes = sorted(tmp_path.glob("group/machines/*"))
     for home in homes:

@@ -1,6 +1,6 @@
-"""Stands where a host was started, while host_server.py runs that host with its imports done.
+"""Stands where a command was started, while warm_server.py runs that command with its imports done.
 
-It hands over its arguments, environment, folder and open files, passes signals on, and ends as the host ends.
+It hands over its arguments, environment, folder and open files, passes signals on, and ends the same way.
 """
 
 import contextlib
@@ -10,14 +10,14 @@ import signal
 import socket
 import sys
 
-SERVER = "WARM_HOSTS"  # the variable that holds the server's socket, and its circumstances
+SERVER = "WARM_SERVER"  # the variable that holds the server's socket, and its circumstances
 PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 def circumstances():
-    """What a fork of the server has from the server. Where any of it differs, a host starts cold."""
+    """What a fork has from the server. Where any of it differs, a command starts cold."""
     namespaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("net", "mnt", "user")]
-    variables = [os.environ.get(name) for name in ("PYTHONHASHSEED", "PYTHONPATH")]
+    variables = sorted(pair for pair in os.environ.items() if pair[0].startswith(("PYTHON", "LANG", "LC_")))
     return repr([namespaces, variables, os.sched_getaffinity(0), os.getuid(), sys.prefix])
 
 
@@ -26,8 +26,8 @@ def open_files():
     return sorted(int(name) for name in listed if os.path.lexists(f"/proc/self/fd/{name}"))
 
 
-def take_over(arguments):
-    """Returns only if the host is to start cold."""
+def take_over(module, arguments):
+    """Returns only if the command is to start cold."""
     address, _, servers = os.environ.get(SERVER, "").partition("\n")
     if servers != circumstances():
         return
@@ -36,18 +36,18 @@ def take_over(arguments):
     server = socket.socket(socket.AF_UNIX)
     server.connect(address)
     socket.send_fds(server, [b"."], files)
-    request = {"arguments": arguments, "environment": dict(os.environ), "folder": os.getcwd(), "files": files}
+    request = [module, arguments, dict(os.environ), os.getcwd(), files]
     server.sendall(json.dumps(request).encode() + b"\n")
     for file in files[3:]:  # a lock or a port must be held by the host alone
         os.close(file)
 
     answers = server.makefile()
-    host = int(answers.readline())
+    pid = int(answers.readline())
     kill = os.killpg if os.getpgrp() == os.getpid() else os.kill  # a group's leader is signalled as a group
 
     def pass_on(number, _):
         with contextlib.suppress(ProcessLookupError):
-            kill(host, number)
+            kill(pid, number)
 
     for number in PASSED_ON:
         signal.signal(number, pass_on)
