@@ -150,7 +150,8 @@ def _network(chart: c.Network) -> Figure:
             LineCollection(segments, colors=key.colour, linestyles=_LINES[key.symbol], lw=width)
         )
     for key, chosen in chart.states:
-        axes.scatter(*places[chosen].T, s=min(300, 6000 / len(places)), c=key.colour, zorder=2)
+        x, y = places[chosen].T
+        axes.scatter(x, y, s=min(300, 6000 / len(places)), c=key.colour, zorder=2)
     for member in chart.members:
         axes.text(member.x, member.y, member.label, ha="center", va="center", size=8)
     axes.margins(0.1)

@@ -111,7 +111,7 @@ class Trial:
             cause = f": {summary['error']}" if summary["error"] else ""
             yield f"{self.name} is left out of the tables: {self.state} at {where}{cause}"
         yield from (f"{self.name}: {warning['text']}" for warning in summary.get("warnings", ()))
-        if not self.folder.summary.exists():
+        if not self.folder.summary.exists() and self.run.stories:
             run = self.run
             logless = [node for node in run.learners if node not in run.stories]
             if absent := [node for node in logless if run.states[node] not in ("not joined", "starting")]:
