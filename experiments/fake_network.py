@@ -70,6 +70,7 @@ class Process:
     copy: float = 0.0
     held: dict[int, float] = field(default_factory=dict)  # the neighbours' copies
     has_jumped: bool = False
+    sent: float = 0.0
     uplink: "Uplink[int, Callable[[], None]] | None" = None  # with `network.bandwidth`
     trained: int = 0  # rounds
     running: bool = True
@@ -93,13 +94,14 @@ class Process:
         self.held[job.peer] = job.payload.after if job.is_difference else job.payload
         return None
 
-    def merge(self, job: a.Merge) -> None:
+    def merge(self, job: a.Merge, overlap: bool) -> None:
         values = [self.held.get(part.peer) if part.payload is None else part.payload for part in job.parts]
         parts = [(part.weight, got) for part, got in zip(job.parts, values, strict=True) if got is not None]
         if job.replace:
             self.value, self.has_jumped = sum(weight * value for weight, value in parts), True
         else:
-            self.value += sum(weight * (value - self.value) for weight, value in parts)
+            own = self.sent if overlap else self.value
+            self.value += sum(weight * (value - own) for weight, value in parts)
 
 
 class FakeNetwork:
@@ -318,16 +320,12 @@ class FakeNetwork:
         result: a.Input | None = None
         match job:
             case a.TrainSteps():
-                process.value = train(process.value, me, job.round) if job.steps else process.value
-                process.trained += 1
-                result = a.Trained(0.0, process.value if job.share else None, own=self.on_train(me, job))
-                if job.share and self.spec.exchange.is_coded:
-                    result = process.publish(result, size=1 + self._sizes.values // 8)
+                result = self._train(me, process, job)
             case a.Follow():
                 if failure := process.follow(job):
                     self.at(self.now, partial(self.tell, me, failure, process))
             case a.Merge():
-                process.merge(job)
+                process.merge(job, self.spec.exchange.overlap)
             case a.ForgetLink():
                 process.held.pop(job.peer, None)
             case a.DropSet():
@@ -346,6 +344,22 @@ class FakeNetwork:
             process.busy_until = max(process.busy_until, self.now) + self._wait() * self.slowness.get(me, 1)
             process.busy_until += self.training_time * isinstance(job, a.TrainSteps)
             self.at(process.busy_until, partial(self.tell, me, result, process))
+
+    def _train(self, me: int, process: Process, job: a.TrainSteps) -> a.Trained:
+        own = self.on_train(me, job)
+        is_ahead = job.share and self.spec.exchange.overlap
+        if is_ahead:
+            ahead = replace(self._shared(process), own=own, is_ahead=True)
+            self.at(max(process.busy_until, self.now), partial(self.tell, me, ahead, process))
+        process.value = train(process.value, me, job.round) if job.steps else process.value
+        process.trained += 1
+        result = self._shared(process) if job.share and not is_ahead else a.Trained(0.0, None)
+        return replace(result, own=None if is_ahead else own)
+
+    def _shared(self, process: Process) -> a.Trained:
+        process.sent = process.value
+        result = a.Trained(0.0, process.value)
+        return process.publish(result, 1 + self._sizes.values // 8) if self.spec.exchange.is_coded else result
 
     def _connect(self, me: int, process: Process, peer: int, dial: int) -> None:
         if not process.running or process.dials[peer] != dial:

@@ -65,7 +65,7 @@ class Quantized(Codec):
 
 
 def _least_step(difference: np.ndarray) -> float:
-    rms = (float(np.einsum("i,i", difference, difference)) / max(1, len(difference))) ** 0.5
+    rms = (float(difference @ difference) / max(1, len(difference))) ** 0.5
     peak = float(max(difference.max(initial=0), -difference.min(initial=0)))
     return max(FINEST * rms, peak / MOST_STEPS, SMALLEST_STEP)
 
@@ -81,7 +81,7 @@ def pack_counts(whole_numbers: np.ndarray) -> bytes:
 
 def unpack_counts(message: memoryview, size: int) -> np.ndarray:
     packed, rest = entropy.unpack(message, (size + 3) // 4, np.uint8)
-    counts = _COUNTS.take(packed).view(np.int8)
+    counts = _COUNTS.take(packed, mode="clip").view(np.int8)
     escapes = np.flatnonzero(counts == ESCAPE - 1)
     counts[escapes], rest = entropy.unpack(rest, len(escapes), np.int8)
     if rest:

@@ -79,7 +79,9 @@ class Learner:
         """After the model has diverged, and has been given its initial weights again."""
         if without.kind == "set":
             self.drop_set(without.member)
+        sent = self.method.sent  # with `exchange.overlap`, the round's message may have gone
         self._make_method(type(self.method), self.method.peer)
+        self.method.sent = sent
         self._note_new_sets()
 
     def add_set(self, origin: int, samples: Samples, counts: Sequence[int]) -> None:
@@ -105,6 +107,10 @@ class Learner:
         self.method.links.pop(peer, None)
 
     def train(self, round: int, steps: int, neighbours: Sequence[int], gone: Collection[int]) -> None:
+        self.enter(round, steps, neighbours, gone)
+        self.take_steps()
+
+    def enter(self, round: int, steps: int, neighbours: Sequence[int], gone: Collection[int]) -> None:
         if self._has_new_sets:
             self._has_new_sets, self._sets = False, dict(sorted(self._sets.items()))
             self.method.sets_changed(self._sets)
@@ -122,6 +128,9 @@ class Learner:
             Round(round, steps, rate_at(self._settings.train, round), neighbours, self._all_samples)
         )
         self._loss.zero_()
+
+    def take_steps(self) -> None:
+        steps = self.method.round.steps
         if steps and not self._run_step:
             self._run_step = self._prepare_step()
         if self._moves:
@@ -134,6 +143,8 @@ class Learner:
                     stream.plan.copy_(planned[step])
                 assert self._run_step
                 self._run_step()
+        if self._moves:
+            self._moves.end(self.method)
 
     def _prepare_step(self) -> Callable[[], None]:
         """Lay out the batches for the sets in hand."""
@@ -194,8 +205,8 @@ class Learner:
         return float(total) / steps if steps else None, arrays
 
     def own_moves(self) -> np.ndarray | None:
-        """For a codec: the RMS of each parameter's own move in this round, if the peer took steps."""
-        return self._moves.measure(self.method) if self._moves and self.method.round.steps else None
+        """For a codec: the RMS of each parameter's own move in the last round, if that had steps."""
+        return self._moves.sizes() if self._moves else None
 
     def note_sent(self, arrays: Mapping[str, np.ndarray]) -> None:
         """What neighbours will take this round's outcome to be, where a codec has changed it."""
@@ -246,6 +257,8 @@ class Learner:
         """All that the rest of the run depends on, but for the sets: as arrays, and as JSON."""
         arrays = {f"model.{name}": array for name, array in self.model.state_dict().items()}
         arrays["order"] = self._order
+        if (moves := self.own_moves()) is not None:
+            arrays["moves"] = moves
         method = self._attributes.state_dict(arrays)
         return arrays, {"random": self._random.bit_generator.state, "method": method}
 
@@ -259,4 +272,6 @@ class Learner:
         )
         self._attributes.load_state_dict(state["method"], arrays)
         self._restored_order = arrays["order"]
+        if self._moves and "moves" in arrays:
+            self._moves.restore(arrays["moves"])
         self._random.bit_generator.state = state["random"]

@@ -6,6 +6,8 @@ In each round, a peer that trains calls these, any of which a subclass may repla
     train_step(batch), for each step:   loss(batch), the backward pass, adjust_gradient(), step()
     share()                             its tensors go to the round's partners
     mix(received)
+
+With `exchange.overlap`, share() comes before the steps, and mix() adds its moves to theirs.
 """
 
 from collections import defaultdict

@@ -88,6 +88,8 @@ def _asked_for(settings: Settings) -> Iterator[tuple[str, type[Method], list[str
         "train.prox": (train.prox, "adjust_gradient"),
     }
     yield from ((setting, Method, [hook]) for setting, (is_on, hook) in own.items() if is_on)
+    if exchange.overlap:  # a mix() that starts from what was sent would undo the steps taken since
+        yield "exchange.overlap", Method, ["share", "mix"]
 
 
 def _check_reached(named: type[Method], part: type[Method], hooks: list[str], problem: str) -> None:

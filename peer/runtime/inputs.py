@@ -55,7 +55,7 @@ class Inputs:
             yield a.StopAsked()
         while not self._reports.empty():
             event = self._reports.get()
-            if self._pace and isinstance(event, a.Trained):
+            if self._pace and isinstance(event, a.Trained) and not event.is_ahead:
                 self._held = event
             else:
                 yield event

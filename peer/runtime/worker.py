@@ -7,23 +7,21 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-import numpy as np
 import torch
 
-from peer.codecs.copies import Copies
 from peer.data.records import Samples
-from peer.learning.arrivals import Arrival
 from peer.privacy.gate import open_gate
 from peer.runtime.allocator import release_freed_memory
 from peer.runtime.context import Context
 from peer.runtime.formats import read_set, read_tensors, set_files, write_npz, write_tensors
 from peer.runtime.initial import UNSAVED
 from peer.runtime.own_set import own_set
+from peer.runtime.sharing import Sharing
 from peer.runtime.store import Checkpoint, Store
-from protocol.errors import WireError
 from protocol.node import actions as a
 from protocol.privacy.terms import brings_own_data
 from protocol.record import events as e
@@ -48,7 +46,6 @@ class Worker:
         self._stored_own = stored_own
         self._report = report
         self._slowdown = context.spec.slowdown(context.me)
-        self._tensors = context.sizes.payload(context.spec, with_model=True)
         self._inherited: frozenset[int] = frozenset()  # the members of earlier runs, who count as gone
         self._metrics_round = -1  # to which the method's unlogged metrics belong
         self.jobs: queue.SimpleQueue[a.Job] = queue.SimpleQueue()
@@ -80,12 +77,11 @@ class Worker:
         spec, sizes = context.spec, context.sizes
         self._gate = gate = open_gate(context, self._store, *context.load_model())
         self._learner = gate.learner()
-        self._copies = Copies(spec, sizes.shared, self._learner.model) if spec.exchange.is_coded else None
+        self._sharing = Sharing(spec, sizes, self._learner)
         self._store.keep_digests(context.shard, context.run)
         if self._saved:
             self._learner.load_state_dict(self._saved.arrays, self._saved.state["learner"])
-            if self._copies:
-                self._copies.load_state_dict(self._saved.arrays, self._saved.state["copies"])
+            self._sharing.load_state_dict(self._saved.arrays, self._saved.state)
             self._saved = None
         self._store.log(
             e.Ready(
@@ -133,34 +129,28 @@ class Worker:
             self._log_metrics(job.round if isinstance(job, a.TrainSteps | a.Merge) else -1)
         match job:
             case a.TrainSteps():
-                return self._unless_ruined(partial(self._train, job))
+                return self._train(job)
             case a.Follow():
-                return self._follow(job)
-            case a.Merge(replace=True):
-                learner.adopt(list(map(self._arrival, job.parts)))
-                self._note_jump()
+                return self._sharing.follow(job)
             case a.Merge():
-                learner.mix(list(map(self._arrival, job.parts)))
+                self._sharing.merge(job)
             case a.AddSets():
                 for held in job.sets:
                     learner.add_set(held.origin, self._unpacked(held), held.counts)
             case a.DropSet():
                 learner.drop_set(job.origin)
             case a.ForgetLink():
-                learner.forget_link(job.peer)
-                if self._copies:
-                    self._copies.forget(job.peer)
+                self._sharing.forget_link(job.peer)
             case a.Evaluate():
                 self._gate.log_scores(job.round, final=False)
             case a.Checkpoint():
                 arrays, learnt = learner.state_dict()
                 state = {"node": job.state, "learner": learnt, "shard": self._context.shard.digest}
-                if self._copies:
-                    state["copies"] = self._copies.state_dict(arrays)
+                state |= self._sharing.state_dict(arrays)
                 self._store.save_checkpoint(job.round, Checkpoint(arrays, state))
             case a.Conclude():
                 self._gate.close()
-                self._unless_ruined(lambda: self._refuse_unless_finite(learner.whole_model()))
+                self._unless_ruined(lambda: self._sharing.refuse_unless_finite(learner.whole_model()))
                 self._log_warnings()
                 write_tensors(self._store.folder.model, learner.model.state_dict())
                 if job.state == "finished":
@@ -169,28 +159,11 @@ class Worker:
                 return a.Concluded()
         return None
 
-    def _follow(self, job: a.Follow) -> a.Undecodable | None:
-        assert self._copies
-        try:
-            self._copies.follow(job.peer, job.sequence, job.payload, job.is_difference)
-        except WireError as error:
-            return a.Undecodable(job.peer, job.sequence, str(error))
-        return None
+    def _unless_ruined(self, work: Callable[[], Result], anew: Callable[[], Result] | None = None) -> Result:
+        """Do the work. If the model diverges, and another member may be why, begin again without that one.
 
-    def _arrival(self, part: a.Contribution) -> Arrival:
-        arrays = (
-            self._copies.of(part.peer)
-            if self._copies and part.payload is None
-            else payload.split(part.payload, self._tensors)
-        )
-        return Arrival(part.peer, part.weight, arrays, part.samples, part.restart)
-
-    def _note_jump(self) -> None:
-        if self._copies:
-            self._copies.start_afresh()
-
-    def _unless_ruined(self, work: Callable[[], Result]) -> Result:
-        """Do the work. If the model diverges, and another member may be why, begin again without that one."""
+        `anew` is then done in its place, where the work was only the rest of a round.
+        """
         context, learner = self._context, self._learner
         while True:
             try:
@@ -201,37 +174,28 @@ class Worker:
                 initial = read_tensors(context.run.initial)[0]
                 learner.model.load_state_dict({k: v for k, v in initial.items() if not k.startswith(UNSAVED)})
                 learner.start_over(without=suspect)
-                self._note_jump()
+                self._sharing.note_jump()
+                work = anew or work
 
     def _train(self, job: a.TrainSteps) -> a.Trained:
-        sizes = self._context.sizes
-        self._learner.train(job.round, job.steps, job.neighbours, job.gone | self._inherited)
-        loss, shared = self._learner.outcome(job.share)
+        learner = self._learner
+        plan = (job.round, job.steps, job.neighbours, job.gone | self._inherited)
+        enter, train = partial(learner.enter, *plan), partial(learner.train, *plan)
+        if not job.share:
+            self._sharing.note_jump()
+        if not (job.share and self._context.spec.exchange.overlap):
+            return self._unless_ruined(partial(self._outcome, train, job, job.share))
+        self._report(replace(self._unless_ruined(partial(self._outcome, enter, job, True)), is_ahead=True))
+        return self._unless_ruined(
+            partial(self._outcome, learner.take_steps, job, False), partial(self._outcome, train, job, False)
+        )
+
+    def _outcome(self, work: Callable[[], None], job: a.TrainSteps, share: bool) -> a.Trained:
+        work()
+        loss, shared = self._learner.outcome(share)
         if loss is not None and not math.isfinite(loss):
             raise FloatingPointError(f"the loss became {str(loss).replace('nan', 'NaN')}; try a lower --lr")
-        if not job.share:
-            self._note_jump()  # nobody follows it meanwhile
-            return a.Trained(loss, None)
-        if (forms := payload.forms_of(shared)) != sizes.shared:
-            raise ValueError(
-                f"share() must give the same tensors in every round: {sizes.shared}, not {forms}"
-            )
-        shared = {name: shared[name] for name in sizes.shared}
-        whole = [self._learner.whole_model()] if job.with_model and not sizes.shares_model else []
-        self._refuse_unless_finite(*shared.values(), *whole)
-        arrays, sequence, difference = list(shared.values()), 0, None
-        if self._copies:
-            difference = self._copies.publish(job.round, shared, self._learner.own_moves())
-            arrays, sequence = list(self._copies.own.arrays.values()), self._copies.own.sequence
-            self._learner.note_sent(self._copies.own.arrays)
-        with_model = payload.join(arrays + whole) if whole else None
-        return a.Trained(loss, payload.join(arrays), with_model, sequence=sequence, difference=difference)
-
-    def _refuse_unless_finite(self, *arrays: np.ndarray) -> None:
-        if not payload.all_finite(arrays):
-            raise FloatingPointError(
-                f"the model became non-finite as {self._context.spec.model.wire}; lower --lr"
-            )
+        return self._sharing.outgoing(job, loss, shared) if share else a.Trained(loss, None)
 
     def _log_metrics(self, now: int) -> None:
         """Write what the method logged, once its round is over."""

@@ -124,6 +124,7 @@ class Exchange(Strict):
         default=2.5, gt=0, le=100
     )  # quantized: its step, over the peer's own steps' RMS
     keep: float = Field(default=0.1, gt=0, le=1)  # top-k: the share of the numbers that a message holds
+    overlap: bool = False  # send before a round's steps, which are then taken while the messages travel
 
     @model_validator(mode="after")
     def _codec_fits(self) -> Self:
@@ -224,6 +225,8 @@ class Settings(Strict):
             )
         if self.exchange.partners != "all" and self.exchange.strategy != "rounds":
             raise ValueError(f"exchange.partners does not go with the {self.exchange.strategy} strategy")
+        if self.exchange.overlap and self.exchange.strategy != "rounds":
+            raise ValueError(f"exchange.overlap does not go with the {self.exchange.strategy} strategy")
         if self.exchange.repair and self.exchange.strategy == "federated":
             raise ValueError("exchange.repair does not go with a federated run, whose graph is a star")
         if self.synthetic.source == "real" and self.data.folders:

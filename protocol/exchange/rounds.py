@@ -35,6 +35,7 @@ class Rounds(Strategy):
         self._chain: dict[int, list[int]] = {}  # the detours around this peer
         self._degree = 0
         self._loss: float | None = None
+        self._is_ahead = False  # the round's message has gone, and its steps are being taken
 
     def state_dict(self) -> dict[str, Any]:
         return {"catching_up": sorted(self._were_catching_up), "staying": self._detours.staying}
@@ -80,6 +81,9 @@ class Rounds(Strategy):
     def trained(self, result: Trained) -> None:
         turn = self.turn
         self._loss = None if turn.idle else result.loss
+        has_sent, self._is_ahead = self._is_ahead, result.is_ahead
+        if has_sent:
+            return
         if result.payload is None:
             self._share(turn.churned("new link"))
             return
@@ -159,7 +163,7 @@ class Rounds(Strategy):
                     del self._inbox[stale]
 
     def close(self) -> bool | None:
-        if self.through < self.turn.round:
+        if self.through < self.turn.round or self._is_ahead:
             return None
         if self._backlogs.all_lag(self.turn.round):  # once one is prompt, this peer goes on where that is
             self._follow(NEVER)

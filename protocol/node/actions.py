@@ -52,6 +52,7 @@ class Trained:
     own: SyntheticSet | None = None  # a new edition of the peer's set
     sequence: int = 0  # with a codec: that of the public copy, which `payload` then is
     difference: Payload = field(default=None, repr=False)  # from the copy before, unless this one is exact
+    is_ahead: bool = False  # with `exchange.overlap`: the steps are yet to come, and then a second `Trained`
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,7 +129,8 @@ class Node:
                     self._group.repair(self.round)
 
     def _take_trained(self, result: a.Trained) -> None:
-        self._patience.training_ended()
+        if not result.is_ahead:
+            self._patience.training_ended()
         if self._phase != "round":
             return
         if self._sets and result.own and not self._leaving.forget:

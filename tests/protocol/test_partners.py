@@ -31,7 +31,7 @@ def test_each_round_has_a_new_regular_graph_among_those_who_are_left(nodes, coun
 @given(scenarios(("leave", "pause", "join")), st.sampled_from(["dpsgd", "relay"]), seeds)
 def test_on_any_graph_the_choice_is_mutual_and_repeatable(scenario, method, seed):
     graph, events, random = scenario
-    spec = make_spec(graph, method, events, random, exchange={"partners": "random:2"})
+    spec = make_spec(graph, method, events, random, exchange={"partners": "random:2", "codec": "dense"})
     first, second = FakeNetwork(spec, seed).run(), FakeNetwork(spec, seed + 1, delay=0.3).run()
     assert first.finished() == second.finished()
     trained = {

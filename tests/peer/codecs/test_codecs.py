@@ -157,7 +157,7 @@ def lone(folder, codec="quantized", **settings):
 
 def test_a_worker_mixes_decoded_copies_judges_them_by_the_limits_and_frees_them(tmp_path):
     peer = lone(tmp_path)
-    model, copies = peer.learner.model, peer._worker._copies
+    model, copies = peer.learner.model, peer._worker._sharing.copies
     initial = model.values.numpy().copy()
     for member, shift in ((1, 0.5), (2, 1e9)):
         other = Copies(peer.spec, peer.sizes.shared, model)

@@ -17,11 +17,12 @@ CHURN = [
     {"node": 1, "round": 15, "kind": "pause", "until": 17},
     {"node": 6, "round": 11, "kind": "join"},
 ]
+OVERLAPPING = ["exchange.overlap=true", "exchange.codec=quantized"]
 RUNS = {
     "dpsgd": ("dpsgd", 8, {"settings": ["checkpoints.every=1"]}),
     "relay with churn": ("relay", 7, {"settings": ["checkpoints.every=3"], "churn": CHURN}),
     "federated": ("federated", 3, {"settings": ["checkpoints.every=2"]}),
-    "batchnorm and dropout": ("relay", 3, {"model": "normalized"}),
+    "batchnorm and dropout": ("relay", 3, {"model": "normalized", "settings": OVERLAPPING}),
 }
 
 

@@ -36,6 +36,7 @@ def closest_copy(folder, **settings):
 def test_one_round_gives_pictures_away_unless_the_default_budget_holds(tmp_path, method):
     few = {"method": method, "batch_size": 2, "local_steps": 1, "synthetic.batch_size": 1, "train.shift": 0}
     few["train.whiten"] = 0  # a neighbour can undo that, as it is measured on the sets that all hold
+    few["exchange.codec"] = "dense"  # rounding only blurs the pictures, and is no protection
     few["data.folders"] = ["mine", "yours", "theirs"]
     assert closest_copy(tmp_path / "open", epsilon="none", **few) > 0.99
     assert closest_copy(tmp_path / "private", **few) < 0.5
