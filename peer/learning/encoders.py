@@ -92,14 +92,3 @@ def without_head(model: nn.Module) -> nn.Module:
     name = next(name for name, layer in model.named_modules() if layer is last)
     model.set_submodule(name, nn.Identity())
     return model
-
-
-def has_fast_bfloat16(device: str) -> bool:
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-
-
-def low_precision(device: str) -> torch.autocast:
-    """A context in which matrix products use bfloat16, where the processor has instructions for it."""
-    return torch.autocast(device, torch.bfloat16, enabled=has_fast_bfloat16(device))

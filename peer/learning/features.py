@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from peer.data.cache import writable_cache
-from peer.learning.encoders import NO_TOKEN, low_precision
+from peer.learning.encoders import NO_TOKEN
+from peer.learning.precision import low_precision
 from peer.runtime.formats import reading
 from protocol.record.files import take_lock, write_atomically
 

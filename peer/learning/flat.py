@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from peer.learning import models
+from peer.learning.precision import set_precision
 from protocol.config.settings import ModelSettings
 
 ALIGNMENT = 4  # numbers; cuDNN fails on a tensor that does not start at a multiple of 16 bytes
@@ -31,6 +32,7 @@ class FlatModel:
         self.device = device
         self._channels_last = models.layout_of(settings.name) == torch.channels_last
         self.module = module.to(device)
+        set_precision(module, settings.precision, device)
         self._trained = models.head(module) if settings.freeze else module
         if settings.freeze:
             module.requires_grad_(False)

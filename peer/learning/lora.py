@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from peer.data.cache import writable_cache
 from peer.learning import features
-from peer.learning.encoders import has_fast_bfloat16, low_precision
+from peer.learning.precision import has_fast_bfloat16, low_precision
 from protocol.config.settings import ModelSettings
 
 TRAINED_TOKENS = 512  # whose activations are held at once

@@ -56,6 +56,8 @@ class ModelSettings(Strict):
     max_tokens: int | None = Field(default=None, ge=4, le=32_768)  # None: 256, or the encoder's limit
     resolution: int | None = Field(default=None, ge=8, le=1024)  # None: the encoder's own
     wire: Literal["float32", "float16"] = "float32"
+    # Of convolutions in training. auto: bfloat16 on a CPU that has instructions for it.
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
 
     @property
     def has_encoder(self) -> bool:
