@@ -9,6 +9,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -103,6 +104,19 @@ class Network:
         self._in("switch", "link delete bridge1")
         for host in range(self._hosts):
             self._in("switch", f"link set port{host} master bridge0")
+
+    def shape(self, megabits: float, latency: float) -> None:
+        """Limit each host's uplink, and replace the bridge by a switch that delays every frame."""
+        ports = [f"port{host}" for host in range(self._hosts)]
+        limit = f"tc qdisc add dev eth0 root tbf rate {megabits}mbit burst 16kb latency 200ms"
+        for host, port in enumerate(ports):
+            subprocess.run(self.command(host, *limit.split()), check=True)
+            self._in("switch", f"link set {port} nomaster")
+        line = self.command(
+            "switch", sys.executable, Path(__file__).with_name("delay_line.py"), latency, *ports
+        )
+        self._delay_line = subprocess.Popen(line, stdout=subprocess.PIPE)
+        assert self._delay_line.stdout and self._delay_line.stdout.readline(), "the delay line did not start"
 
     def add_name(self, name: str, address: str) -> None:
         with open(self._folder / "hosts", "a") as file:

@@ -13,7 +13,7 @@ from experiments.benchmark.work import round_seconds
 from peer.data import images as datasets
 
 
-def test_the_command_measures_real_peers_and_state_machines(tmp_path):
+def test_the_command_measures_real_peers_and_state_machines(tmp_path, cold_hosts):
     options = "rounds protocol --dataset digits --peers 4 --rounds 2 --protocol-peers 12"
     command = [sys.executable, "-m", "experiments.benchmark", *options.split(), "--json", tmp_path / "out"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -19,14 +19,18 @@ from experiments.benchmark.work import Work
 FORMAT = 1
 PARTS = {
     "rounds": "rounds",
+    "links": "links",
+    "shaped": "shaped",
     "flower": "flower",
     "scale": "scale",
     "protocol": "machines",
     "features": "features",
+    "uses": "uses",
     "readers": "readers",
     "long-run": "long_run",
 }
 ENGINES = ("grpc", "simulation", "simulation-plain")
+SIZES = ("small", "large")
 positive = click.IntRange(min=1)
 
 
@@ -35,9 +39,13 @@ positive = click.IntRange(min=1)
 @click.option("--dataset", default="cifar10", help="As for `launcher start`.")
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu")
 @click.option("--json", "json_path", type=click.Path(dir_okay=False, path_type=Path), help="Save the tables.")
-@click.option("--peers", type=click.IntRange(min=4), default=16)
-@click.option("--rounds", type=click.IntRange(min=2), default=100, help="Of `rounds` and `flower`.")
-@click.option("--eval-samples", type=positive, help="A cap on each evaluation of `rounds` and `flower`.")
+@click.option("--peers", type=click.IntRange(min=3), default=16)
+@click.option("--rounds", type=click.IntRange(min=2), default=100, help="Of `rounds`, `links` and `flower`.")
+@click.option("--eval-samples", type=positive, help="A cap on each evaluation of those.")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="For each `launcher start`.")
+@click.option(
+    "--inputs", "input_sizes", type=click.Choice(SIZES), multiple=True, default=SIZES, help="Of `uses`."
+)
 @click.option("--scale-peers", type=positive, multiple=True, default=(32, 256))
 @click.option("--protocol-peers", type=click.IntRange(min=8), multiple=True, default=(100, 1000, 10_000))
 @click.option("--reader-samples", type=click.IntRange(min=100), default=12_000, help="Of a large data set.")
@@ -49,10 +57,13 @@ def main(parts: tuple[str, ...], json_path: Path | None, **choices: Any) -> None
 
     \b
     rounds    D-PSGD beside a plain PyTorch loop and the bare arithmetic
+    links     relay's codec beside dense exchange, on loopback and on a slow link
+    shaped    the emulated slow link beside a real one; it needs root
     flower    federated averaging beside Flower
     scale     the cost of a peer in a small and a large network
     protocol  thousands of state machines over the fake network, under churn
     features  each method and model, from the command line and from Python
+    uses      tables, text, privacy, own code, groups, prediction and export
     readers   each data format, cold and cached
     long-run  status, logs, report and resume on a long run's folder
     """

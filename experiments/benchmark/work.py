@@ -31,6 +31,8 @@ class Work:
     reader_samples: int
     flower_python: str
     flower_engines: tuple[str, ...]
+    input_sizes: tuple[str, ...]
+    settings: tuple[str, ...]
     scratch: Path
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
@@ -60,6 +62,11 @@ class Work:
         usual |= {"method": "dpsgd", "eval_every": 0, "eval_samples": self.eval_samples}
         return {name: value for name, value in (usual | changes).items() if value is not None}
 
+    def options(self, *settings: str, **changes: Any) -> list[str]:
+        """The same, and the settings, as a command takes them."""
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.flags(**changes).items()]
+        return flags + [f"--set={setting}" for setting in (*self.settings, *settings)]
+
     def start(
         self,
         *settings: str,
@@ -67,9 +74,7 @@ class Work:
         **changes: Any,
     ) -> "Finished":
         """Run `launcher start` to its end. `sampling` is given the run's folder."""
-        out = self.new_folder()
-        options = [f"--{name.replace('_', '-')}={value}" for name, value in self.flags(**changes).items()]
-        options += [f"--set={setting}" for setting in settings]
+        out, options = self.new_folder(), self.options(*settings, **changes)
         wanted = (lambda: sampling(out)) if sampling else None
         # Hundreds of busy peers would starve the sampler.
         nice = ("nice", "-n", 19) if sampling and changes.get("nodes", self.peers) > 64 else ()
@@ -87,7 +92,7 @@ def round_seconds(closings: list[float], peers: int, skip: int | None = None) ->
 
 
 class Finished:
-    """A run in which every peer did every round. Any other would look faster than it is."""
+    """A run in which no peer was lost. Any other would look faster than it is."""
 
     def __init__(self, measured: Measured, path: Path) -> None:
         self.measured = measured
@@ -95,7 +100,7 @@ class Finished:
         run = Run(path)
         self.spec, self.summary = run.spec, run.summary()
         self._peers = [run.histories[node] for node in range(run.spec.nodes)]
-        if any(peer.phase != "finished" or peer.last(e.Lost) for peer in self._peers):
+        if any(peer.phase not in ("finished", "left") or peer.last(e.Lost) for peer in self._peers):
             raise ChildProcessError(f"a peer of a {run.spec.method} run was lost, so its times are void")
 
     def _times(self, kind: type[e.Event]) -> list[float]:
@@ -107,9 +112,10 @@ class Finished:
         return max(self._times(e.Training)) - self.measured.began
 
     def round_seconds(self, skip: int | None = None) -> float:
-        logs = (RunFolder(self.path).peer(node).read_events() for node in range(self.spec.nodes))
+        stayed = [node for node, peer in enumerate(self._peers) if peer.phase == "finished"]
+        logs = (RunFolder(self.path).peer(node).read_events() for node in stayed)
         closings = [event.time for log in logs for event in log if isinstance(event, e.RoundClosed)]
-        return round_seconds(closings, len(self._peers), skip)
+        return round_seconds(closings, len(stayed), skip)
 
     @property
     def evaluation_seconds(self) -> float:
