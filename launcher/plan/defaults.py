@@ -9,6 +9,7 @@ from launcher.plan.encoders import encoder_defaults
 from launcher.plan.questions import Questions
 from protocol.config.plugin import ROLE_KEYS, plugin_of
 from protocol.config.presets import (
+    CODED_RELAY,
     PAIR_PRESETS,
     PLAIN_RELAY,
     PRESETS,
@@ -43,16 +44,19 @@ def with_defaults(asked: Tree, questions: Questions, plain: bool = False) -> Tre
         presets.append(PLAIN_RELAY[bases["task"]])
     elif bases["method"] == "relay" and request.value_at(asked, "model.pretrained"):
         presets.append(RELAY_FINE_TUNING)
-    if bases["method"] == "relay" and not _can_be_coded(reduce(request.stack, [*presets, *layers, asked])):
-        presets.append({"exchange": {"codec": "dense"}})  # a codec that anybody asks for is refused instead
+    if bases["method"] == "relay" and _may_be_coded(reduce(request.stack, [*layers, asked], {})):
+        presets.append(CODED_RELAY)
     defaults = reduce(request.stack, [*presets, *layers, of_the_data])
     defaults = overlay(defaults, encoder_defaults(request.stack(defaults, asked) | own))
     return _following(overlay(request.stack(defaults, asked), own), asked, defaults)
 
 
-def _can_be_coded(tree: Tree) -> bool:
-    strategy, partners = (request.value_at(tree, f"exchange.{key}") for key in ("strategy", "partners"))
-    return strategy in (None, "rounds") and partners in (None, "all")
+def _may_be_coded(tree: Tree) -> bool:
+    """A codec needs links that carry a model in every round."""
+    codec, strategy, partners = (
+        request.value_at(tree, f"exchange.{key}") for key in ("codec", "strategy", "partners")
+    )
+    return codec != "dense" and strategy in (None, "rounds") and partners in (None, "all")
 
 
 def _from_the_data(asked: Tree, questions: Questions) -> Tree:

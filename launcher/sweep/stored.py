@@ -50,6 +50,7 @@ class StoredRuns:
         """The cell under an earlier release's defaults, where only such a run of it is stored."""
         if not self._formats or self.folder_of(today):
             return None
+        asked = overlay({"exchange": {"codec": "dense"}}, asked)
         for redraw in (False, True):  # its graph was redrawn if another method of the sweep needed that
             then = plan(asked, questions, redraw=redraw, plain=True)
             if self._format_of(then) == 2:

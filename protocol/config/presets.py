@@ -106,6 +106,12 @@ _RELAY_ON_NUMBERS: Tree = {
     "synthetic": {"batch_size": 24},
 }
 
+# `relay` wherever its links can be coded. Its accelerated mixing would amplify the rounding, so it is calmer.
+CODED_RELAY: Tree = {
+    "train": {"drift": 0.24},
+    "exchange": {"codec": "quantized", "gain": 0.66, "momentum": 0.13},
+}
+
 # Weight decay would pull pretrained weights towards zero, and so away from what they know.
 RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
 
