@@ -29,7 +29,7 @@ class Change:
     difference: (
         np.ndarray
     )  # the peer's numbers less the public copy's, flat and float32. It may be written to
-    # For each piece, the RMS of the move that the peer's own gradients made in this round; else None.
+    # For each piece, the RMS of the move that the peer's own gradients made in its last steps; or None.
     moves: np.ndarray | None = None
 
 

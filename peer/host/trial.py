@@ -73,7 +73,7 @@ def _try_codec(spec: RunSpec, learner: Learner, shared: dict[str, ArrayForm]) ->
         learner.train(min(round, spec.train.rounds - 1), steps, (), frozenset())
         if not all_finite((arrays := learner.outcome()[1]).values()):
             return  # the run will say that it diverges
-        difference = sender.publish(round, {name: arrays[name] for name in shared}, learner.own_moves())
+        difference = sender.publish(round, {name: arrays[name] for name in shared}, learner.own_moves)
         message = join(list(sender.own.arrays.values())) if difference is None else difference
         try:
             receiver.follow(0, sender.own.sequence, message, difference is not None)

@@ -68,6 +68,8 @@ class Learner:
         self._has_loss = False  # a peer without samples has none, nor a method that takes no steps
         self._loss = torch.zeros((), device=model.device)
         self._moves = OwnMoves(model) if settings.exchange.is_coded else None
+        self._new_moves: list[Tensor] = []  # their sizes, until they leave the device with the outcome
+        self.own_moves: np.ndarray | None = None  # for a codec: each parameter's RMS in the last steps
 
     def _make_method(self, method: type[Method], peer: Peer) -> None:
         self.method = method(peer)
@@ -143,8 +145,7 @@ class Learner:
                     stream.plan.copy_(planned[step])
                 assert self._run_step
                 self._run_step()
-        if self._moves:
-            self._moves.end(self.method)
+        self._new_moves = [self._moves.end(self.method)] if self._moves and steps else []
 
     def _prepare_step(self) -> Callable[[], None]:
         """Lay out the batches for the sets in hand."""
@@ -196,17 +197,15 @@ class Learner:
         shared = (
             {name: self._for_wire(tensor) for name, tensor in self.method.share().items()} if share else {}
         )
-        total, *copies = download([self._loss, *shared.values()], self.model.device)
+        total, *copies = download([self._loss, *shared.values(), *self._new_moves], self.model.device)
+        if self._new_moves:
+            self._new_moves, self.own_moves = [], copies.pop()
         arrays = dict(zip(shared, copies, strict=True))
         if share:
             self.method.sent = shared
             self.limits.note_own_tensors(arrays)
         steps = self.method.round.steps if self._has_loss else 0
         return float(total) / steps if steps else None, arrays
-
-    def own_moves(self) -> np.ndarray | None:
-        """For a codec: the RMS of each parameter's own move in the last round, if that had steps."""
-        return self._moves.sizes() if self._moves else None
 
     def note_sent(self, arrays: Mapping[str, np.ndarray]) -> None:
         """What neighbours will take this round's outcome to be, where a codec has changed it."""
@@ -257,8 +256,8 @@ class Learner:
         """All that the rest of the run depends on, but for the sets: as arrays, and as JSON."""
         arrays = {f"model.{name}": array for name, array in self.model.state_dict().items()}
         arrays["order"] = self._order
-        if (moves := self.own_moves()) is not None:
-            arrays["moves"] = moves
+        if self.own_moves is not None:
+            arrays["moves"] = self.own_moves
         method = self._attributes.state_dict(arrays)
         return arrays, {"random": self._random.bit_generator.state, "method": method}
 
@@ -272,6 +271,5 @@ class Learner:
         )
         self._attributes.load_state_dict(state["method"], arrays)
         self._restored_order = arrays["order"]
-        if self._moves and "moves" in arrays:
-            self._moves.restore(arrays["moves"])
+        self.own_moves = arrays.get("moves")
         self._random.bit_generator.state = state["random"]

@@ -36,7 +36,7 @@ class Sharing:
         self.refuse_unless_finite(*shared.values(), *whole)
         arrays, sequence, difference = list(shared.values()), 0, None
         if self.copies:
-            difference = self.copies.publish(job.round, shared, learner.own_moves())
+            difference = self.copies.publish(job.round, shared, learner.own_moves)
             arrays, sequence = list(self.copies.own.arrays.values()), self.copies.own.sequence
             learner.note_sent(self.copies.own.arrays)
         with_model = payload.join(arrays + whole) if whole else None

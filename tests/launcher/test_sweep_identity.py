@@ -47,7 +47,7 @@ def test_helpers_are_found_at_any_depth(code):
     assert list(helpers_of(code / "own.py")) == sorted(CODE.keys() - {"own.py"})
 
 
-@pytest.mark.parametrize("key", ["model", "dataset", "partition"])
+@pytest.mark.parametrize("key", ["model", "dataset", "partition", "exchange.codec"])
 def test_an_edited_helper_makes_a_new_run(code, key):
     text = f'{key} = "own.py:build"'
     (before,) = cells(code, text)

@@ -1,4 +1,4 @@
-"""A user's method, task, earlier run and tables, through the commands that each deployment generates."""
+"""A user's code, earlier run and tables, through the commands that each deployment generates."""
 
 import json
 import os
@@ -41,6 +41,17 @@ class Points(api.Task):
     def model(self):
         return network()
 """,
+    "mute.py": """
+import numpy as np
+from peer import api
+
+class Mute(api.Codec):
+    def encode(self, change):
+        return b""
+
+    def decode(self, message):
+        return np.zeros(self.size, "f")
+""",
     "model.py": "import torch\n\ndef network():\n    return torch.nn.Linear(3, 3)\n",
 }
 QUICK = ["--device", "cpu", "--eval-every", "0", "--set", "synthetic.iterations=1"]
@@ -76,6 +87,7 @@ def deploy(kind, tmp_path, earlier, *options):
     source = tmp_path / "source"
     own = [*write_code(source), "--from", shutil.copytree(earlier, source / "run")]
     own += ["--nodes", 2, "--rounds", 2, "--lr", 1e-6, "--set", "synthetic.use=replay", *QUICK]
+    own += ["--set", f"exchange.codec={source}/mute.py:Mute"]
     launcher(kind, "--out", tmp_path / "out", *own, *options)
     shutil.rmtree(source)
     return tmp_path / "out"

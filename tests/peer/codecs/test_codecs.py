@@ -3,13 +3,18 @@
 import json
 import struct
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 from compression import zstd
 from lone_peers import LonePeer, blobs
+from networks import make_spec
 from torch import nn
 
+from experiments.fake_network import sizes_of
+from launcher.plan import request
+from launcher.plan.planning import plan
 from peer.codecs import quantized
 from peer.codecs.codec import Change, Piece
 from peer.codecs.copies import Copies
@@ -18,6 +23,8 @@ from peer.learning.flat import FlatModel
 from protocol.config.settings import Settings
 from protocol.errors import InputError, WireError
 from protocol.node import actions as a
+from protocol.wire.encoding import Encoding
+from protocol.wire.messages import Model
 from protocol.wire.payload import forms_of, join
 
 PIECES = [Piece(slice(0, 4001), (4001,)), Piece(slice(4004, 4507), (503,))]
@@ -199,3 +206,19 @@ def test_a_faulty_codec_is_refused_before_any_peer_starts(tmp_path, decoded, err
 def test_a_codec_that_cannot_work_is_refused(other):
     with pytest.raises(InputError, match=r"does not go with exchange\..*set exchange\.codec=dense"):
         run(**other)
+
+
+def test_relay_falls_to_dense_where_nobody_asked_for_a_codec_and_choco_does_not():
+    asked = {"exchange.partners": "random"}
+    assert plan(request.layer(asked)).spec.exchange.codec == "dense"
+    for more in ({"exchange.codec": "quantized"}, {"method": "choco"}):
+        with pytest.raises(InputError, match=r"does not go with exchange\.partners"):
+            plan(request.layer(asked | more))
+
+
+def test_the_wire_refuses_a_difference_that_is_too_long_or_has_no_place_in_the_run():
+    sizes = sizes_of((1, 8, 8), "ab", values=100)
+    coded, dense = (Encoding(make_spec(nx.path_graph(2), method), sizes) for method in ("choco", "dpsgd"))
+    short, long = (Model(0, payload=bytes(size), sequence=1, difference=True) for size in (50, 401))
+    assert coded.fault(short) is None and "longer than the model" in coded.fault(long)
+    assert "without a codec" in dense.fault(short)
