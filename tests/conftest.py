@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import subprocess
@@ -22,6 +23,7 @@ SLOW = ("tests/test_docs.py", "tests/launcher/deploy/", "tests/peer/host/")
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in SLOW])
+    gc.freeze()  # the libraries are imported by now, and the collector need not walk them in every test
 
 
 @pytest.fixture(scope="session")

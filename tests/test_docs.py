@@ -37,7 +37,9 @@ def test_the_readmes_main_job_keeps_what_three_leavers_knew(tmp_path, cold_hosts
 
 
 def test_the_first_experiment(tmp_path):
-    shell("\n".join(blocks("docs/first-experiment.md", "sh")), tmp_path)
+    script = "\n".join(blocks("docs/first-experiment.md", "sh"))
+    assert "--rounds 100" in script  # of the first run, whose figures nothing here reads
+    shell(script.replace("--rounds 100", "--rounds 15"), tmp_path)
     runs = [summary(path.parent) for path in tmp_path.glob("runs/grid/*/summary.json")]
     departed = {run["method"]: run["departed_accuracy"]["mean"] for run in runs}
     assert departed["relay"] > departed["dpsgd"] + 30

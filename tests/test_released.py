@@ -28,7 +28,6 @@ ARCHIVES = Path(__file__).with_name("released")
 @pytest.fixture(params=[1, 2], ids="format-{}".format)
 def stored(request, tmp_path):
     with tarfile.open(ARCHIVES / f"format-{request.param}.tar.xz") as packed:
-        packed.extraction_filter = getattr(tarfile, "data_filter", None)
         packed.extractall(tmp_path)
     return tmp_path
 

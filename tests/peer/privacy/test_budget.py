@@ -14,7 +14,7 @@ def test_the_noise_is_gaussian_at_the_stated_deviation():
     budget = Budget(0.6)
     drawn = budget.release("zeros", np.zeros(50_000), sensitivity=3, share=0.25)
     assert budget.deviation(0.25, 3) == pytest.approx(3.6)
-    assert stats.kstest(drawn.numpy(), "norm", (0, 3.6)).pvalue > 1e-9
+    assert stats.kstest(drawn.numpy(), stats.norm(0, 3.6).cdf).pvalue > 1e-9
 
 
 def test_no_seed_repeats_noise_or_batches():
