@@ -125,7 +125,7 @@ def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
         assert sorted(path.name for path in (mock.out / "peers/0/sets").iterdir()) == ["0.npz", "1.npz"]
 
         draws = random.Random(0)
-        for round in range(60):
+        for round in range(95):
             facts = ((0, 1, m.LOST), (2, 1, m.LOST), (7, 1, m.LEFT))
             wild = absurd(replace(model(round), facts=facts), draws)
             mock.send(

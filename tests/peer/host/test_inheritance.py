@@ -8,7 +8,8 @@ from running import LINEAR, SMALL, launcher, same_models, start, states, summary
 from sklearn.datasets import load_digits
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
-FAST = ["--set", "synthetic.iterations=20", "--set", "data.test=exam.npz", "--eval-every", 0, "--rounds", 150]
+FAST = ["--set", "synthetic.iterations=5", "--set", "data.test=exam.npz", "--eval-every", 0, "--rounds", 150]
+FAST += ["--model", "mlp"]
 
 
 @pytest.mark.parametrize("method", ["dpsgd", "momentum-tracking", "federated"])
