@@ -108,7 +108,7 @@ def _continued(asked: Tree) -> Tree:
     spec = RunFolder(Path(path)).read_spec()
     before = spec.model_dump()
     for role, plugin in spec.plugins.items():
-        if role != "method" and spec.spans_machines and not request.value_at(asked, ROLE_KEYS[role]):
+        if role in ("model", "task") and spec.spans_machines and not request.value_at(asked, ROLE_KEYS[role]):
             raise InputError(
                 f"--from {path}: its {role} is Python code; "
                 f"read it, and name it as --{role} FILE.py:{plugin.function}"
