@@ -13,7 +13,7 @@ from warm import warm_stand_in
 # Tests run side by side, and a library's idle threads would spin on the cores that the others need.
 # This comes before the import of torch or NumPy. A peer still takes the threads that its host gives it.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
-# Some mirrors have this set to years. Past 24 days, it overflows in the hub's HTTP client, and downloads fail.
+# Some mirrors set this to years. Past 24 days it overflows in the hub's HTTP client, and downloads fail.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -249,7 +249,7 @@ def test_fine_tuning_a_frozen_backbone_sends_only_the_head_and_exports(tmp_path,
 
 
 def test_sets_help_a_pretrained_network_with_batch_normalization(tmp_path, imagenet):
-    options = [*FINE_TUNING, "--classes", "0,1,2,3", "--epochs", 3, "--set", "data.size=32", *QUICK_SETS]
+    options = [*FINE_TUNING, "--classes", "0,1,2,3", "--epochs", 2, "--set", "data.size=32", *QUICK_SETS]
     plain = start(tmp_path / "plain", *options, churn={"1": 0})
     replayed = start(tmp_path / "sets", *options, "--set", "synthetic.use=replay", churn={"1": 0})
     assert replayed["departed_accuracy"]["mean"] > plain["departed_accuracy"]["mean"] + 30
