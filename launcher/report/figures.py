@@ -161,19 +161,19 @@ def _network(chart: c.Network) -> Figure:
 
 @draw.register
 def _gallery(chart: c.Gallery) -> Figure:
-    figure = _canvas(WIDE, 0.2 + 0.7 * len(chart.rows), [])
-    axes, widest = figure.subplots(), 8.0
+    widest = max(sum(strip.images + 0.15 for strip in strips) for _, strips, _ in chart.rows)
+    figure = _canvas(2.5 + 0.5 * widest, 0.2 + 0.7 * len(chart.rows), [])
+    axes = figure.subplots()
     for row, (_, strips, _) in enumerate(chart.rows):
         left = 0.0
         for strip, owner in zip(strips, labels([strip.owner for strip in strips], 10), strict=True):
             picture = np.asarray(Image.open(io.BytesIO(strip.png)).convert("RGB"))
             extent = (left, left + strip.images, 1.4 * row + 0.5, 1.4 * row - 0.5)
             axes.imshow(picture, extent=extent, interpolation="none")
-            axes.text(left + strip.images / 2, 1.4 * row + 0.55, owner, ha="center", va="top", size=7)
+            axes.text(left + strip.images / 2, 1.4 * row + 0.55, f"peer {owner}", ha="center", va="top", size=7)
             left += strip.images + 0.15
-        widest = max(widest, left)
     names = labels([name for name, _, _ in chart.rows], c.LABEL_LENGTH)
-    axes.set(xticks=[], xlim=(0, widest), ylim=(1.4 * len(names) - 0.5, -0.5), anchor="W")
+    axes.set(xticks=[], xlim=(0, widest), ylim=(1.4 * len(names) - 0.5, -0.5))
     axes.set_yticks(1.4 * np.arange(len(names)), names)
     axes.spines[:].set_visible(False)
     return figure

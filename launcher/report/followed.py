@@ -69,6 +69,12 @@ class FollowedRun(Run):
         outside = (*DEPARTED, *APART)
         return [node for node in self.learners if node in self.stories and self.states[node] not in outside]
 
+    @property
+    def logless(self) -> list[int]:
+        """The peers that should have a log by now, and have none here."""
+        unlogged = (node for node in self.learners if node not in self.stories)
+        return [node for node in unlogged if self.states[node] not in ("not joined", "starting")]
+
     def departure(self, node: int) -> int | None:
         """The first round without a member that is gone, if a log here tells."""
         if node in self.stories and self.histories[node].ended:

@@ -52,7 +52,7 @@ def _gallery(files: tuple[tuple[str, Path, int], ...], classes: tuple[str, ...])
     rows = []
     for label in shown:
         owners = offers[label][:room]
-        each = min(room // len(owners), 4)
+        each = min(room // len(owners), 6)
         strips = [_strip(owner, images[:each]) for owner, images in owners]
         rows.append((classes[label], strips, len(offers[label]) - len(owners)))
     caption = f"Some of the {total:,} synthetic images, by class. Under each is the peer that made it."

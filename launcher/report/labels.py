@@ -21,7 +21,7 @@ def _told_apart(names: list[str], limit: int) -> dict[str, str]:
         alike[_middle_out(name, limit)].append(name)
     found: dict[str, str] = {}
     for label, same in alike.items():
-        cuts = [label] if len(same) == 1 else [_middle_out(part, limit) for part in _own_parts(same)]
+        cuts = [label] if len(same) == 1 else [_middle_out(part, limit) for part in _own_parts(same, limit)]
         found |= zip(same, cuts, strict=True)
     if len(set(found.values())) == len(names):
         return found
@@ -30,22 +30,20 @@ def _told_apart(names: list[str], limit: int) -> dict[str, str]:
     }
 
 
-def _own_parts(names: list[str]) -> list[str]:
-    """Without the words with which all of them begin and end."""
-    start = _whole_words(_shared_start(names))
-    end = _whole_words(_shared_start([name[start:][::-1] for name in names]))
+def _own_parts(names: list[str], limit: int) -> list[str]:
+    """Where they differ, with as much of what they share on either side as there is room for."""
+    start = _shared_letters(names)
+    end = _shared_letters([name[start:][::-1] for name in names])
+    room = max(0, limit - 2 - (max(map(len, names)) - start - end))
+    before = min(start, max(room - end, 2 * room // 3))
+    start, end = start - before, max(0, end - (room - before))
     return ["…" * bool(start) + name[start : len(name) - end] + "…" * bool(end) for name in names]
 
 
-def _shared_start(names: list[str]) -> str:
+def _shared_letters(names: list[str]) -> int:
+    """How many all of them begin with."""
     first, last = min(names), max(names)
-    return first[: next((at for at, letter in enumerate(first) if letter != last[at]), len(first))]
-
-
-def _whole_words(shared: str) -> int:
-    """Its length, less a few letters at its end that begin a word."""
-    breaks = (at for at in range(len(shared), max(0, len(shared) - 8), -1) if not shared[at - 1].isalnum())
-    return next(breaks, len(shared))
+    return next((at for at, letter in enumerate(first) if letter != last[at]), len(first))
 
 
 def _middle_out(text: str, limit: int) -> str:

@@ -28,7 +28,7 @@ def network(run: FollowedRun) -> c.Network:
     planned, now = {_link(*edge) for edge in spec.edges}, current_links(run)
     places = _layout(tuple(nodes), tuple(sorted(planned | now if spec.open else planned)))
     names, place_of = [spec.name(node) for node in nodes], {node: at for at, node in enumerate(nodes)}
-    written = labels(names, 14) if len(nodes) <= MAX_LABELS else [""] * len(nodes)
+    written = labels(names, c.SHORT_LABEL_LENGTH) if len(nodes) <= MAX_LABELS else [""] * len(nodes)
     members = [
         c.Member(name, label, run.states[node], *places[node])
         for node, name, label in zip(nodes, names, written, strict=True)

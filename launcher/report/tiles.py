@@ -38,7 +38,8 @@ def run_tiles(trial: Trial) -> Iterator[Tile]:
         yield Tile("Time", elapsed)
     states = [run.states[node] for node in run.learners]
     others = [state for state in states if state in (*DEPARTED, *APART, *UNSEEN)]
-    note = ", ".join(f"{others.count(state)} {state}" for state in dict.fromkeys(others))
+    words = Counter("departed" if state == "left" else state for state in others)  # "2 left" would mislead
+    note = ", ".join(f"{count} {state}" for state, count in words.items())
     yield Tile("Peers", f"{len(states) - len(others)} of {len(states)}", note)
     for name, values in list(run.last_scores().items())[:1]:
         mean = statistics.fmean(values)
@@ -47,7 +48,7 @@ def run_tiles(trial: Trial) -> Iterator[Tile]:
             f"Test {name}", written, f"mean of the {len(values)} that stay" if values[1:] else "one peer"
         )
     yield Tile(
-        "Sent", amount(summary["bytes"]), "by the members logged here" * (len(run.stories) < len(states))
+        "Sent", amount(summary["bytes"]), "by the members logged here" * bool(run.logless)
     )
     if (spent := summary.get("privacy")) and (budget := run.spec.privacy.epsilon):
         note = f"of {budget:g} at δ = {spent['delta']:g}; the most of any member"

@@ -67,9 +67,7 @@ def timeline(run: FollowedRun) -> c.Timeline:
     cells = np.where((least != most) & active, len(Doing), most).astype(np.uint8)
     keys = [c.Key(kind, colour, symbol) for kind, (symbol, colour, _) in _KINDS.items() if kind in marks]
     caption = "What each peer did in each round. A mark stands on the first round that it affects."
-    caption += " The rows of members whose log is elsewhere are empty." * any(
-        run.states[node] in ("no log", "present", "lost") for node in nodes
-    )
+    caption += " The rows of members whose log is elsewhere are empty." * bool(run.logless)
     return c.Timeline(
         name="timeline",
         title="Timeline",

@@ -111,14 +111,11 @@ class Trial:
             cause = f": {summary['error']}" if summary["error"] else ""
             yield f"{self.name} is left out of the tables: {self.state} at {where}{cause}"
         yield from (f"{self.name}: {warning['text']}" for warning in summary.get("warnings", ()))
-        if not self.folder.summary.exists() and self.run.stories:
-            run = self.run
-            logless = [node for node in run.learners if node not in run.stories]
-            if absent := [node for node in logless if run.states[node] not in ("not joined", "starting")]:
-                yield (
-                    f"{self.name} holds no log of {len(absent)} of its {len(run.learners)} peers; "
-                    "its figures are those of the others"
-                )
+        if not self.folder.summary.exists() and self.run.stories and (absent := self.run.logless):
+            yield (
+                f"{self.name} holds no log of {len(absent)} of its {len(self.run.learners)} peers; "
+                "its figures are those of the others"
+            )
 
 
 def is_bundle(path: Path) -> bool:

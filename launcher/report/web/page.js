@@ -128,8 +128,12 @@ async function follow() {
   }
 }
 
+let openedForPaper = [];
+
 function setPaper(isPaper) {
   root.classList.toggle("paper", isPaper);
+  if (isPaper) openedForPaper = all("details:not([open])");
+  for (const section of openedForPaper) section.open = isPaper;
   fitTables();
   all(".plot").forEach(draw);
 }

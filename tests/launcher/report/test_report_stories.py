@@ -91,7 +91,7 @@ def test_an_unfinished_run_tells_one_story_and_its_mean_leaves_out_the_leaver(tm
     assert told_states(closeup) == [state, "left", state, "not joined"] and closeup.state == state
     assert set(marks(closeup)) == ({"left"} if alive else {"left", "unfinished"})
     tiles = {tile.label: tile[1:3] for tile in closeup.tiles}
-    assert tiles["Test accuracy"][0] == "85.00%" and tiles["Peers"] == ("2 of 4", "1 left, 1 not joined")
+    assert tiles["Test accuracy"][0] == "85.00%" and tiles["Peers"] == ("2 of 4", "1 departed, 1 not joined")
     assert tiles.get("Time left") == (("0:08", "0:12 so far") if alive else None)
     notes = report(run.path).stderr
     assert f"{state} at round 12 of 20 (the peers that stay last scored 85.0%)" in notes
