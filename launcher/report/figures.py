@@ -170,7 +170,9 @@ def _gallery(chart: c.Gallery) -> Figure:
             picture = np.asarray(Image.open(io.BytesIO(strip.png)).convert("RGB"))
             extent = (left, left + strip.images, 1.4 * row + 0.5, 1.4 * row - 0.5)
             axes.imshow(picture, extent=extent, interpolation="none")
-            axes.text(left + strip.images / 2, 1.4 * row + 0.55, f"peer {owner}", ha="center", va="top", size=7)
+            axes.text(
+                left + strip.images / 2, 1.4 * row + 0.55, f"peer {owner}", ha="center", va="top", size=7
+            )
             left += strip.images + 0.15
     names = labels([name for name, _, _ in chart.rows], c.LABEL_LENGTH)
     axes.set(xticks=[], xlim=(0, widest), ylim=(1.4 * len(names) - 0.5, -0.5))

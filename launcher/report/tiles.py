@@ -47,9 +47,7 @@ def run_tiles(trial: Trial) -> Iterator[Tile]:
         yield Tile(
             f"Test {name}", written, f"mean of the {len(values)} that stay" if values[1:] else "one peer"
         )
-    yield Tile(
-        "Sent", amount(summary["bytes"]), "by the members logged here" * bool(run.logless)
-    )
+    yield Tile("Sent", amount(summary["bytes"]), "by the members logged here" * bool(run.logless))
     if (spent := summary.get("privacy")) and (budget := run.spec.privacy.epsilon):
         note = f"of {budget:g} at δ = {spent['delta']:g}; the most of any member"
         yield Tile("Privacy spent", f"ε = {spent['epsilon']:.3g}", note, spent["epsilon"] / budget)

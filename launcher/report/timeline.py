@@ -50,8 +50,16 @@ def peer_axis(run: FollowedRun, nodes: list[int]) -> c.Axis:
     return c.Axis.of("peer", [run.spec.name(node) for node in nodes], gone)
 
 
+def _span(run: FollowedRun) -> int:
+    """The rounds to draw. They double as a long run goes on, so that its beginning can be read."""
+    span = 50
+    while span <= run.furthest + 1:
+        span *= 2
+    return min(span, run.spec.train.rounds)
+
+
 def timeline(run: FollowedRun) -> c.Timeline:
-    rounds, nodes = run.spec.train.rounds, list(run.histories)
+    rounds, nodes = _span(run), list(run.histories)
     edges = np.linspace(0, rounds, min(rounds, MAX_COLUMNS) + 1, dtype=int)
     doing = np.zeros((len(nodes), rounds), np.uint8)
     marks = defaultdict(list)

@@ -82,7 +82,7 @@ const CHARTS = {
   },
 
   timeline(chart, look) {
-    const { edges, doings } = chart, rows = rowAxis(look, chart.rows, 48), z = chart.cells.map(row => [...row].map(Number));
+    const { edges, doings } = chart, rows = rowAxis(look, chart.rows, 40), z = chart.cells.map(row => [...row].map(Number));
     const spans = edges.slice(1).map((end, at) => end - edges[at] > 1 ? `rounds ${edges[at]} to ${end - 1}` : `round ${edges[at]}`);
     const peers = chart.rows.names.map(name => tip(`peer ${name}`)), each = Math.max(rows.each, Math.min(34, 280 / z.length));
     const cells = {
@@ -118,7 +118,7 @@ const CHARTS = {
       };
     });
     const reach = inside ? 1.15 : 1.4;
-    return [[...links, ...states], { height: 330, xaxis: { visible: false, range: [-reach, reach] }, yaxis: { visible: false, range: [-1.25, 1.15] } }];
+    return [[...links, ...states], { height: members.length > 40 ? Math.min(look.width, 560) : 330, xaxis: { visible: false, range: [-reach, reach] }, yaxis: { visible: false, range: [-1.25, 1.15] } }];
   },
 };
 
