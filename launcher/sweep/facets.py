@@ -12,7 +12,7 @@ from typing import Any
 from launcher.plan.request import SHORT_KEYS
 from protocol.config.churn import Schedule
 from protocol.config.plugin import plugin_of
-from protocol.config.presets import PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
+from protocol.config.presets import CODED_RELAY, PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.config.topology import DEFAULT_DEGREE, FIXED, GENERATORS
@@ -102,13 +102,20 @@ def _churn(schedule: Schedule) -> str:
     return " + ".join(parts) or "none"
 
 
+def _implied(run: Facets) -> Facets:
+    return _preset(run["method"], run.get("task", "images"), run.get("exchange.codec", "dense") != "dense")
+
+
 @cache
-def _preset(method: str, task: str) -> Facets:
-    """What the names of the method and the task alone say."""
+def _preset(method: str, task: str, coded: bool) -> Facets:
+    """What the names of the method and the task say, and what follows from having a codec."""
     base = "arrays" if plugin_of(task) else task
     presets = overlay(
         PRESETS.get(method, {}), TASK_PRESETS.get(base, {}), PAIR_PRESETS.get((method, base), {})
     )
+    if method == "relay":  # its codec is the usual one even where a run has turned that off
+        usual_codec = {"exchange": {"codec": CODED_RELAY["exchange"]["codec"]}}
+        presets = overlay(presets, CODED_RELAY if coded else usual_codec)
     given: Tree = {**flat(Settings().model_dump()), **flat(presets)}
     if given["exchange.partners"] == "random":
         given |= {"exchange.partners": f"random:{DEFAULT_DEGREE}", "topology": "full"}
@@ -122,9 +129,7 @@ def differing(runs: Sequence[Facets]) -> list[str]:
     for key in keys:
         having = [run for run in runs if _applies(run, key)]
         values = [run.get(key) for run in having]
-        by_method = len(set(values)) < 2 or values == [
-            _preset(run["method"], run.get("task", "images")).get(key) for run in having
-        ]
+        by_method = len(set(values)) < 2 or values == [_implied(run).get(key) for run in having]
         others = [other for other in _FOLLOWS.get(key, ()) if other in kept]
         if not by_method and not _follows(having, key, others):
             kept.append(key)
@@ -162,10 +167,7 @@ def names(runs: Sequence[Facets], keys: Sequence[str]) -> list[str]:
     def is_said(run: Facets, key: str) -> bool:
         """A method's own value goes without saying, where most of its runs have it."""
         method, value = run["method"], run.get(key)
-        usual = (
-            value == _preset(method, run.get("task", "images")).get(key)
-            and 2 * taken[method, key, value] > methods[method]
-        )
+        usual = value == _implied(run).get(key) and 2 * taken[method, key, value] > methods[method]
         implied = usual and key not in (*_FIRST, "seed")
         return _applies(run, key) and not implied
 
