@@ -109,7 +109,8 @@ class FakeNetwork:
         self, spec: RunSpec, seed: int = 0, delay: float = 0.02, images: int = 1, sizes: Sizes = SIZES
     ) -> None:
         """Each message and job takes up to `delay` seconds, as drawn from `seed`."""
-        self.spec = spec
+        lossless = spec.exchange.model_copy(update={"retention": 1})  # one number needs no guess
+        self.spec = spec.model_copy(update={"exchange": lossless})
         self.now = 0.0
         self.processes: dict[int, Process] = {}
         self.endings: dict[int, a.Exit | a.Crash] = {}

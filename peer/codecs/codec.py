@@ -28,7 +28,7 @@ class Change:
     round: int
     difference: (
         np.ndarray
-    )  # the peer's numbers less the public copy's, flat and float32. It may be written to
+    )  # the peer's numbers less what the neighbours expect, flat and float32. It may be written to
     # For each piece, the RMS of the move that the peer's own gradients made in its last steps; or None.
     moves: np.ndarray | None = None
 

@@ -4,6 +4,7 @@ A copy moves by one coded difference a round, by the same exactly rounded sums a
 written to, so messages and links can share its arrays. `protocol.exchange.differences` says who gets what.
 """
 
+import math
 import struct
 import zlib
 from collections.abc import Mapping
@@ -25,12 +26,19 @@ from protocol.wire.payload import all_finite, split
 class Copy(NamedTuple):
     sequence: int  # how many messages have moved it. All hold every member's copy 0
     arrays: Mapping[str, np.ndarray]
+    # With `exchange.retention`: the coded numbers less the share of the last message that will not last.
+    guesses: Mapping[str, np.ndarray] = {}
+
+    def base(self, name: str, size: int) -> np.ndarray:
+        """What the next difference is added to."""
+        return self.guesses[name] if name in self.guesses else self.arrays[name].ravel()[:size]
 
 
 class Copies:
     def __init__(self, run: Settings, shared: Mapping[str, ArrayForm], model: FlatModel) -> None:
         """`model` must still have the run's initial weights."""
         self._forms = shared
+        self._fleeting = np.float32(1 - run.exchange.retention)
         initial = {name: np.zeros(form.shape, form.dtype) for name, form in shared.items()}
         if MODEL in initial:
             initial[MODEL][:] = model.values.cpu().numpy()
@@ -58,10 +66,10 @@ class Copies:
             exact = [array.ravel()[self._coded_size(name) :].tobytes() for name, array in arrays.items()]
             body = b"".join(part + rest for part, rest in zip(parts, exact, strict=True))
             if self._header.size + len(body) < sum(array.nbytes for array in arrays.values()):
-                moved = self._moved(self.own, memoryview(body), list(map(len, parts)))
-                if all_finite(moved.values()):
-                    self.own = Copy(sequence, moved)
-                    return self._header.pack(_checksum(body, moved), *map(len, parts)) + body
+                moved = self._moved(self.own, *self._decoded(memoryview(body), list(map(len, parts))))
+                if all_finite(moved.arrays.values()):
+                    self.own = moved
+                    return self._header.pack(_checksum(body, moved.arrays), *map(len, parts)) + body
         self.own = Copy(sequence, arrays)
         return None
 
@@ -70,7 +78,7 @@ class Copies:
         for name, array in arrays.items():
             part: bytes | None = b""
             if codec := self._codecs.get(name):
-                now, before = array.ravel()[: codec.size], self.own.arrays[name].ravel()[: codec.size]
+                now, before = array.ravel()[: codec.size], self.own.base(name, codec.size)
                 with np.errstate(over="ignore"):
                     difference = np.subtract(now, before, dtype=np.float32)
                     part = codec.encode(Change(round, difference, moves if name == MODEL else None))
@@ -85,26 +93,37 @@ class Copies:
 
     # The neighbours'.
 
-    def follow(self, peer: int, sequence: int, payload: Payload, is_difference: bool) -> None:
+    def follow(
+        self, peer: int, sequence: int, payload: Payload, is_difference: bool, trailer: int = 0
+    ) -> None:
         """Take in a neighbour's message. After a `WireError`, no copy of that neighbour is held."""
-        held = self._held.pop(peer, None)
-        if not is_difference:
-            self._held[peer] = Copy(sequence, split(payload, self._forms))
+        held, message = self._held.pop(peer, None), memoryview(payload)
+        if is_difference:
+            held = self._initial if sequence == 1 else held
+            if held is None or held.sequence != sequence - 1:
+                raise WireError(f"a difference to copy {sequence - 1}, which is not held")
+            checksum, body, moves, exact = self._read(message)
+            copy = self._moved(held, moves, exact)
+        elif trailer:
+            checksum, body, moves, _ = self._read(message[-trailer:])
+            copy = self._with_guesses(sequence, split(message, self._forms), moves)
+        else:
+            self._held[peer] = Copy(sequence, split(message, self._forms))
             return
-        held = self._initial if sequence == 1 else held
-        if held is None or held.sequence != sequence - 1:
-            raise WireError(f"a difference to copy {sequence - 1}, which is not held")
-        body = memoryview(payload)[self._header.size :]
+        if not all_finite(copy.arrays.values()):
+            raise WireError("non-finite model")
+        if _checksum(body, copy.arrays) != checksum:
+            raise WireError("a difference gives another copy than its sender has")
+        self._held[peer] = copy
+
+    def _read(self, difference: memoryview) -> tuple[int, memoryview, Arrays, Arrays]:
+        """Its checksum, the body that follows the header, and what that holds."""
         try:
-            checksum, *lengths = self._header.unpack_from(payload)
-            moved = self._moved(held, body, lengths)
+            checksum, *lengths = self._header.unpack_from(difference)
+            body = difference[self._header.size :]
+            return checksum, body, *self._decoded(body, lengths)
         except Exception as error:  # a user's codec may raise anything on bytes that it did not make
             raise WireError(f"malformed difference: {str(error)[:120]}") from None
-        if not all_finite(moved.values()):
-            raise WireError("non-finite model")
-        if _checksum(body, moved) != checksum:
-            raise WireError("a difference gives another copy than its sender has")
-        self._held[peer] = Copy(sequence, moved)
 
     def of(self, peer: int) -> Mapping[str, np.ndarray] | None:
         return self._held[peer].arrays if peer in self._held else None
@@ -118,18 +137,37 @@ class Copies:
         """Running statistics, integers and booleans bypass the codec, and travel exactly."""
         return self._codecs[name].size if name in self._codecs else 0
 
-    def _moved(self, copy: Copy, body: memoryview, lengths: list[int]) -> Arrays:
-        moved = {}
-        for (name, before), length in zip(copy.arrays.items(), lengths, strict=True):
-            after, size = np.empty(before.size, before.dtype), self._coded_size(name)
-            if size:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    np.add(before.ravel()[:size], self._decode(name, body[:length]), out=after[:size])
-            after[size:] = np.frombuffer(body, after.dtype, after.size - size, length)
-            moved[name], body = after.reshape(before.shape), body[length + after[size:].nbytes :]
+    @np.errstate(over="ignore", invalid="ignore")
+    def _decoded(self, body: memoryview, lengths: list[int]) -> tuple[Arrays, Arrays]:
+        """The moves of the coded numbers, and the numbers that travel exactly."""
+        moves, exact = {}, {}
+        for (name, form), length in zip(self._forms.items(), lengths, strict=True):
+            if name in self._codecs:
+                moves[name] = self._decode(name, body[:length])
+            exact[name] = np.frombuffer(
+                body, form.dtype, math.prod(form.shape) - self._coded_size(name), length
+            )
+            body = body[length + exact[name].nbytes :]
         if len(body):
             raise ValueError(f"{len(body)} bytes too many")
-        return moved
+        return moves, exact
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _moved(self, copy: Copy, moves: Arrays, exact: Arrays) -> Copy:
+        arrays = {name: np.empty(form.shape, form.dtype) for name, form in self._forms.items()}
+        for name, array in arrays.items():
+            flat, size = array.reshape(-1), self._coded_size(name)
+            flat[size:] = exact[name]
+            if size:
+                np.add(copy.base(name, size), moves[name], out=flat[:size])
+        return self._with_guesses(copy.sequence + 1, arrays, moves)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _with_guesses(self, sequence: int, arrays: Arrays, moves: Arrays) -> Copy:
+        guesses = {name: move * self._fleeting for name, move in moves.items() if self._fleeting}
+        for name, guess in guesses.items():
+            np.subtract(arrays[name].ravel()[: len(guess)], guess, out=guess)
+        return Copy(sequence, arrays, guesses)
 
     def _decode(self, name: str, message: memoryview) -> np.ndarray:
         codec = self._codecs[name]
@@ -143,11 +181,13 @@ class Copies:
     def state_dict(self, arrays: Arrays) -> dict[str, Any]:
         """As JSON. Its arrays are added to `arrays`."""
         arrays |= {f"copy.{name}": array for name, array in self.own.arrays.items()}
+        arrays |= {f"guess.{name}": array for name, array in self.own.guesses.items()}
         codecs = {name: attributes.state_dict(arrays) for name, attributes in self._attributes.items()}
         return {"sequence": self.own.sequence, "is_far": self._is_far, "codecs": codecs}
 
     def load_state_dict(self, arrays: Arrays, state: dict[str, Any]) -> None:
-        self.own = Copy(state["sequence"], {name: arrays[f"copy.{name}"] for name in self._forms})
+        guesses = {name: arrays[key] for name in self._codecs if (key := f"guess.{name}") in arrays}
+        self.own = Copy(state["sequence"], {name: arrays[f"copy.{name}"] for name in self._forms}, guesses)
         self._is_far = state["is_far"]
         for name, attributes in self._attributes.items():
             attributes.load_state_dict(state["codecs"][name], arrays)

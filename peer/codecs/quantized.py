@@ -16,8 +16,8 @@ from protocol.config.settings import Settings as RunSettings
 
 FEWEST_NUMBERS = 256  # fewer take no more bytes than the headers around them, so they are sent exactly
 MEMORY = 0.95  # of the running mean square of the peer's own moves
-DEAD_ZONE = 0.18  # in steps: every count is rounded from so much nearer to zero
-FINEST = 0.25  # the least step, over the difference's RMS. So fine a step feeds next to nothing back
+DEAD_ZONE = 0.1  # in steps: every count is rounded from so much nearer to zero
+FINEST = 0.15  # the least step, over the difference's RMS. So fine a step feeds next to nothing back
 SMALLEST_STEP = 1e-30  # so that its inverse is finite
 MOST_STEPS = 127
 

@@ -110,7 +110,7 @@ def _check_memory(
                 2 + bool(spec.train.drift) + bool(spec.exchange.momentum)
             )
             # The initial copy, the public one, and the difference. A neighbour's replaces its message.
-            travelling += 3 * spec.exchange.is_coded
+            travelling += 3 * spec.exchange.is_coded + (1 + degree) * spec.exchange.guesses
         need += PROCESS_BYTES[device] + computing + travelling * sizes.payload_bytes(spec)
         need += LORA_BYTES * bool(spec.model.lora)
     if need > (available := available_memory()):

@@ -54,7 +54,7 @@ class Sharing:
     def follow(self, job: a.Follow) -> a.Undecodable | None:
         assert self.copies
         try:
-            self.copies.follow(job.peer, job.sequence, job.payload, job.is_difference)
+            self.copies.follow(job.peer, job.sequence, job.payload, job.is_difference, job.trailer)
         except WireError as error:
             return a.Undecodable(job.peer, job.sequence, str(error))
         return None

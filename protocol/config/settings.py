@@ -126,6 +126,7 @@ class Exchange(Strict):
         default=2.5, gt=0, le=100
     )  # quantized: its step, over the peer's own steps' RMS
     keep: float = Field(default=0.1, gt=0, le=1)  # top-k: the share of the numbers that a message holds
+    retention: float = Field(default=1, gt=0, le=1)  # the share of a message that the next one starts from
     overlap: bool = False  # send before a round's steps, which are then taken while the messages travel
 
     @model_validator(mode="after")
@@ -148,6 +149,11 @@ class Exchange(Strict):
     def is_coded(self) -> bool:
         """Whether peers send differences to public copies."""
         return self.codec != "dense"
+
+    @property
+    def guesses(self) -> bool:
+        """Whether a difference starts from a guess, which needs the last message besides the copy."""
+        return self.is_coded and self.retention < 1
 
     @property
     def most_partners(self) -> int:

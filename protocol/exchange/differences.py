@@ -16,8 +16,9 @@ MOST_WAITING = MOST_COPIES + 2  # times the copy's bytes: one neighbour's backlo
 
 
 class Differences:
-    def __init__(self, copy_bytes: int, links: Links, backlogs: Backlogs, out: Outbox) -> None:
+    def __init__(self, copy_bytes: int, guesses: bool, links: Links, backlogs: Backlogs, out: Outbox) -> None:
         self._copy_bytes = copy_bytes
+        self._guesses = guesses
         self._backlogs = backlogs
         self._links = links
         self._out = out
@@ -34,6 +35,8 @@ class Differences:
         fits = whole.sequence == 1 or link.copy_given == whole.sequence - 1
         is_short = may_shorten and fits and difference is not None
         message = replace(whole, payload=difference, difference=True) if is_short else whole
+        if self._guesses and not is_short and difference is not None:
+            message = replace(whole, payload=b"".join((whole.payload, difference)), trailer=len(difference))
         self._backlogs.announce(peer, message, is_routine=link.copy_given == link.whole_given)
         link.copy_given = whole.sequence if link.connected else None
         link.whole_given = link.whole_given if is_short else whole.sequence
@@ -64,9 +67,13 @@ class Differences:
         misfits = []
         for peer, link in self._links.items():
             for model in [link.unfollowed.pop(due) for due in sorted(link.unfollowed) if due <= up_to]:
-                if not model.difference or model.sequence in (1, link.copy_held + 1):
-                    link.copy_held = model.sequence
-                    self._out.append(Follow(peer, model.sequence, model.payload, model.difference))
+                # Only two rounds' messages come twice. Older ones would let a neighbour keep the worker busy.
+                is_next = model.sequence in (1, link.copy_held + 1) and model.round >= link.followed_in - 1
+                if is_next or not model.difference:
+                    link.copy_held, link.followed_in = model.sequence, max(link.followed_in, model.round)
+                    self._out.append(
+                        Follow(peer, model.sequence, model.payload, model.difference, model.trailer)
+                    )
                 elif model.round >= round or model.sequence > link.copy_held:  # or else it has come twice
                     fault = f"a difference to copy {model.sequence - 1}, which is not held"
                     misfits.append((peer, model.round, fault))

@@ -31,7 +31,9 @@ class Rounds(Strategy):
         self._detours = Detours(self.spec, self.me, self.links, self.membership, self.out)
         copy_bytes = self.sizes.payload_bytes(self.spec)
         self._backlogs = Backlogs(self.spec, copy_bytes, self.links, self.membership)
-        self._differences = Differences(copy_bytes, self.links, self._backlogs, self.out)
+        self._differences = Differences(
+            copy_bytes, self.spec.exchange.guesses, self.links, self._backlogs, self.out
+        )
         self._chain: dict[int, list[int]] = {}  # the detours around this peer
         self._degree = 0
         self._loss: float | None = None
@@ -246,7 +248,7 @@ class Rounds(Strategy):
         return Merge(self.turn.round, parts, replace=True) if parts else None
 
     def _holds_model(self, model: Model) -> bool:
-        return self.sizes.shares_model or len(model.payload) > self.sizes.payload_bytes(self.spec)
+        return self.sizes.shares_model or len(model.tensors) > self.sizes.payload_bytes(self.spec)
 
     def is_left_behind(self, round: int) -> bool:
         alive = self.links.alive(round).values()
@@ -264,7 +266,7 @@ class Rounds(Strategy):
 
 
 def _tensors_of(model: Model) -> Payload:
-    return None if model.difference else model.payload
+    return None if model.difference else model.tensors
 
 
 def _in_place_of(model: Model, reason: NoModel) -> Churned:

@@ -144,6 +144,7 @@ class Follow:
     sequence: int
     payload: Payload = field(repr=False)
     is_difference: bool = False
+    trailer: int = 0  # the bytes at the end of a whole copy that are the difference which led to it
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,6 +54,7 @@ class Link:
     copy_given: int | None = None  # of this peer's copy, as the neighbour has it if nothing was lost
     whole_given: int = 0  # the last that went whole
     copy_held: int = 0  # of the neighbour's
+    followed_in: int = 0  # the latest round in which a message has moved that
     unfollowed: dict[int, Model] = field(
         default_factory=dict
     )  # by round: messages that have yet to move that

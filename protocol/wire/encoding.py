@@ -37,7 +37,10 @@ class Encoding:
         self._tensors = sizes.payload(spec, with_model=True)
         self._lengths = sorted({sizes.payload_bytes(spec, with_model) for with_model in (False, True)})
         sets = sizes.set_budget(spec) if spec.spreads_sets else 0
-        self.max_frame = max(MAX_HEADER, self._lengths[-1], min(sets, spec.network.max_message))
+        self._longest_trailer = self._lengths[0] if spec.exchange.guesses else 0
+        self.max_frame = max(
+            MAX_HEADER, self._lengths[-1] + self._longest_trailer, min(sets, spec.network.max_message)
+        )
         offers = MAX_MEMBERS_EVER if spec.open else min(MAX_EDITIONS * spec.members, MAX_OFFERS)
         self._longest_array = max(16, offers, len(sizes.classes))
 
@@ -77,14 +80,18 @@ class Encoding:
 
     def fault(self, message: Message) -> str | None:
         """Why the tensors of a well-formed message must not be used, if so."""
+        if isinstance(message, Model) and message.trailer > (
+            0 if message.difference else self._longest_trailer
+        ):
+            return f"a trailer of {message.trailer} bytes, for which this message has no place"
         if isinstance(message, Model) and message.difference:  # only the holder of the copy can tell more
             if not self._spec.exchange.is_coded:
                 return "a difference, in a run without a codec"
             return "a difference longer than the model" if len(message.payload) > self._lengths[0] else None
         if isinstance(message, Model):
-            if len(message.payload) not in self._lengths:
-                return f"wrong-shaped model: {len(message.payload)} bytes, not {self._lengths[0]}"
-            return None if all_finite(split(message.payload, self._tensors).values()) else "non-finite model"
+            if len(message.tensors) not in self._lengths:
+                return f"wrong-shaped model: {len(message.tensors)} bytes, not {self._lengths[0]}"
+            return None if all_finite(split(message.tensors, self._tensors).values()) else "non-finite model"
         return self._set_fault(message) if isinstance(message, SyntheticSet) else None
 
     def _set_fault(self, sent: SyntheticSet) -> str | None:

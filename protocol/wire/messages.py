@@ -89,6 +89,12 @@ class Model:
     last: bool = False  # the sender leaves after this round
     sequence: Count = 0  # with a codec: that of the sender's public copy; see `exchange.differences`
     difference: bool = False  # the payload is coded, and moves the copy before that one
+    trailer: Count = 0  # or else, with `exchange.retention`: the bytes of that difference, after the tensors
+
+    @property
+    def tensors(self) -> Payload:
+        """The payload without its trailer."""
+        return memoryview(self.payload)[: -self.trailer] if self.trailer else self.payload
 
 
 @dataclass(frozen=True, slots=True)

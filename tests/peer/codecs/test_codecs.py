@@ -60,7 +60,7 @@ def test_without_moves_or_with_an_outlier_the_error_stays_under_a_step(scale):
     difference = noise(4507) * np.float32(scale)
     difference[4001:4004], difference[7] = 0, 1000 * scale
     decoded, bits = through(quantized.Quantized(run(), PIECES), difference)
-    assert np.abs(decoded - difference).max() <= max(1000 * scale / 127, 1e-30) and bits < 5
+    assert np.abs(decoded - difference).max() <= max(1000 * scale / 127, 1e-30) and bits < 5.5
 
 
 def test_top_k_keeps_the_largest_exactly():
@@ -73,7 +73,7 @@ def test_top_k_keeps_the_largest_exactly():
 class Link:
     """A sender and a receiver, whose method shares the model, a second vector and a counter."""
 
-    def __init__(self, codec="quantized", wire="float32", width=40):
+    def __init__(self, codec="quantized", wire="float32", width=40, retention=1):
         torch.manual_seed(0)
         module = nn.Sequential(nn.Linear(width, 15), nn.BatchNorm1d(15))
         self.model = FlatModel(Settings().model, module, "cpu")
@@ -83,7 +83,7 @@ class Link:
             "count": np.array(0),
         }
         self.sender, self.receiver, self.spare = (
-            Copies(run(codec), forms_of(self.arrays), self.model) for _ in range(3)
+            Copies(run(codec, retention=retention), forms_of(self.arrays), self.model) for _ in range(3)
         )
 
     def move(self, round):
@@ -94,9 +94,12 @@ class Link:
         return self.sender.publish(round, self.arrays, np.full(4, 0.01))
 
 
-@pytest.mark.parametrize(("codec", "wire"), [("quantized", "float32"), ("top-k", "float16")])
-def test_both_ends_hold_the_same_bits_and_what_is_left_out_is_carried(codec, wire):
-    link = Link(codec, wire)
+@pytest.mark.parametrize(
+    ("codec", "wire", "retention"),
+    [("quantized", "float32", 0.2), ("quantized", "float16", 0.2), ("top-k", "float16", 1)],
+)
+def test_both_ends_hold_the_same_bits_and_what_is_left_out_is_carried(codec, wire, retention):
+    link = Link(codec, wire, retention=retention)
     weights = len(link.model.weights)
     for round in range(100):
         link.receiver.follow(7, round + 1, link.move(round), is_difference=True)
@@ -108,6 +111,20 @@ def test_both_ends_hold_the_same_bits_and_what_is_left_out_is_carried(codec, wir
     saved = {}
     link.spare.load_state_dict(saved, json.loads(json.dumps(link.sender.state_dict(saved))))
     assert link.move(100) == link.spare.publish(100, link.arrays, np.full(4, 0.01))
+
+
+def test_a_whole_copy_with_its_trailer_gives_the_guess_too():
+    link, size = Link(retention=0.25), len(Link().model.weights)
+    before, first = link.sender.own.arrays["model"][:size], link.move(0)
+    moved = link.sender.own.arrays["model"][:size] - before
+    assert link.sender.own.guesses["model"] == pytest.approx(before + 0.25 * moved, abs=1e-6)
+    whole, second = bytes(join(list(link.sender.own.arrays.values()))), link.move(1)
+    link.receiver.follow(7, 1, whole + first, is_difference=False, trailer=len(first))
+    link.receiver.follow(7, 2, second, is_difference=True)
+    assert np.array_equal(link.receiver.of(7)["model"], link.sender.own.arrays["model"])
+    link.receiver.follow(7, 1, whole, is_difference=False)
+    with pytest.raises(WireError, match="another copy than its sender has"):
+        link.receiver.follow(7, 2, second, is_difference=True)
 
 
 def test_a_tiny_model_and_a_peer_that_has_jumped_send_their_tensors_exactly():
@@ -221,4 +238,5 @@ def test_the_wire_refuses_a_difference_that_is_too_long_or_has_no_place_in_the_r
     coded, dense = (Encoding(make_spec(nx.path_graph(2), method), sizes) for method in ("choco", "dpsgd"))
     short, long = (Model(0, payload=bytes(size), sequence=1, difference=True) for size in (50, 401))
     assert coded.fault(short) is None and "longer than the model" in coded.fault(long)
+    assert "no place" in coded.fault(Model(0, payload=bytes(450), sequence=1, trailer=50))
     assert "without a codec" in dense.fault(short)

@@ -17,7 +17,7 @@ CHURN = [
     {"node": 1, "round": 15, "kind": "pause", "until": 17},
     {"node": 6, "round": 11, "kind": "join"},
 ]
-OVERLAPPING = ["exchange.overlap=true", "exchange.codec=quantized"]
+OVERLAPPING = ["exchange.overlap=true", "exchange.retention=0.2"]
 RUNS = {
     "dpsgd": ("dpsgd", 8, {"settings": ["checkpoints.every=1"]}),
     "relay with churn": ("relay", 7, {"settings": ["checkpoints.every=3"], "churn": CHURN}),
