@@ -106,10 +106,10 @@ _RELAY_ON_NUMBERS: Tree = {
     "synthetic": {"batch_size": 24},
 }
 
-# `relay` wherever its links can be coded. Its accelerated mixing would amplify the rounding, so it is calmer.
+# `relay` wherever its links can be coded. Mixing amplifies the rounding, so it is a little calmer.
 CODED_RELAY: Tree = {
-    "train": {"drift": 0.24},
-    "exchange": {"codec": "quantized", "gain": 0.66, "momentum": 0.13},
+    "train": {"drift": 0.4},
+    "exchange": {"codec": "quantized", "coarseness": 4.5, "retention": 0.15, "gain": 1.2, "momentum": 0.5},
 }
 
 # Weight decay would pull pretrained weights towards zero, and so away from what they know.
