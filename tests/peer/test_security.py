@@ -129,7 +129,9 @@ def test_bad_sets_are_dropped_and_absurd_values_crash_nobody(tmp_path):
             facts = ((0, 1, m.LOST), (2, 1, m.LOST), (7, 1, m.LEFT))
             wild = absurd(replace(model(round), facts=facts), draws)
             mock.send(
-                replace(wild, round=round), absurd(m.Want(((0, 0, 1), (1, 0, 1))), draws), absurd(good, draws)
+                replace(wild, round=round, trailer=0),
+                absurd(m.Want(((0, 0, 1), (1, 0, 1))), draws),
+                absurd(good, draws),
             )
             mock.send(m.Status(round, round))
             mock.wait_for("round", round + 1)
