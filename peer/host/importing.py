@@ -1,6 +1,7 @@
 """Most of a short run's time is the import of torch and its like, and a fifth of that is the collector's."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,3 +15,13 @@ def uncollected() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def shorten_spinning() -> None:
+    """Call it before torch is imported.
+
+    An idle OpenMP thread spins for milliseconds. Where another process wants its core, as a second member
+    on the same machine does, that costs more than the work.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
