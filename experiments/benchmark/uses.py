@@ -4,11 +4,13 @@ Each is done by command and then from Python, on generated inputs. Every run beg
 It needs the `text` extra.
 """
 
+import io
 import os
 import resource
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +72,7 @@ def _group(way: Any, folder: Path, files: inputs.Files) -> None:
     classes = ",".join(map(str, range(inputs.CLASSES)))
     way.found(out=home, name="founder", listen=listen, classes=classes, rounds=20, settings=settings)
     way.invite(home, name="second", out=invitation)
-    with ThreadPoolExecutor() as threads:
+    with redirect_stdout(io.StringIO()), ThreadPoolExecutor() as threads:
         founder = threads.submit(way.join, home, data=files.pictures)
         way.join(invitation, out=folder / "second", data=files.pictures)
         founder.result()
