@@ -25,12 +25,12 @@ def first_reached(path: Path, targets: tuple[float, ...]) -> Table:
         *("accuracy", "rounds", "MB", "s since start", f"s computed for {MEGABITS} Mbit/s, {LATENCY} s"),
     )
     for target in targets:
-        round = next((round for round, mean in means.items() if mean >= target), None)
-        if round is None:
+        first = next((round for round, mean in means.items() if mean >= target), None)
+        if first is None:
             table.add(f"{target:g}: never; the best was", max(means.values(), default=None))
         else:
-            elapsed, cost = max(x.time for x in scored[round]) - began, traffic[round]
-            table.add(f"{target:g}", means[round], round + 1, cost.bytes / 1e6, elapsed, cost.seconds)
+            elapsed, cost = max(x.time for x in scored[first]) - began, traffic[first]
+            table.add(f"{target:g}", means[first], first + 1, cost.bytes / 1e6, elapsed, cost.seconds)
     return table
 
 
