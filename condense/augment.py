@@ -25,7 +25,7 @@ class Augmentation:
     cutout: tuple[float, float] | None = None  # the centre of a hole of half the height and width
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> "Augmentation":
+    def draw(cls, rng: np.random.Generator) -> Augmentation:
         u = rng.uniform(-1, 1, 10).tolist()
         return cls(
             brightness=u[0] / 4,

@@ -30,7 +30,7 @@ class Canaries(NamedTuple):
     held: np.ndarray
 
     @classmethod
-    def drawn(cls, seed: int = 0) -> "Canaries":
+    def drawn(cls, seed: int = 0) -> Canaries:
         random = np.random.default_rng(seed)
         inputs = random.normal(size=(CANARIES, WIDTH)).astype(np.float32)
         inputs -= inputs.mean(axis=1, keepdims=True)  # so that they are at right angles to the fillers

@@ -89,7 +89,7 @@ class Trial:
             return False
         try:
             os.kill(int(self.run.folder.peer(node).pid.read_text()), number)
-        except (ProcessLookupError, ValueError):
+        except ProcessLookupError, ValueError:
             return False
         return True
 

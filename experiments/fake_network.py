@@ -71,7 +71,7 @@ class Process:
     held: dict[int, float] = field(default_factory=dict)  # the neighbours' copies
     has_jumped: bool = False
     sent: float = 0.0
-    uplink: "Uplink[int, Callable[[], None]] | None" = None  # with `network.bandwidth`
+    uplink: Uplink[int, Callable[[], None]] | None = None  # with `network.bandwidth`
     trained: int = 0  # rounds
     running: bool = True
     frozen_until: float = 0.0
@@ -79,7 +79,7 @@ class Process:
     next_delivery: float = 0.0
     dials: Counter[int] = field(default_factory=Counter)
     wanted: set[int] = field(default_factory=set)  # dialled, and not hung up on
-    connections: dict[int, "Process"] = field(default_factory=dict)
+    connections: dict[int, Process] = field(default_factory=dict)
     arrivals: dict[int, float] = field(default_factory=dict)  # of the last message to each peer
 
     def publish(self, result: a.Trained, size: int) -> a.Trained:
@@ -148,7 +148,7 @@ class FakeNetwork:
     def _wait(self) -> float:
         return self._random.uniform(0, self._delay)
 
-    def run(self, seconds: float = 600) -> "FakeNetwork":
+    def run(self, seconds: float = 600) -> FakeNetwork:
         """Start every peer, from its checkpoint if it has one, and go on until none is running."""
         for me in self.identities:
             ending = self.endings.get(me)

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,9 +27,6 @@ LAUNCHER = (sys.executable, "-P", "-m", "launcher")
 DIGITS = ("--classes", "0,1,2,3,4,5,6,7,8,9", "--set", "data.size=8", "--set", "data.channels=1")
 PATIENCE = 180  # seconds, after which a wait counts as a hang
 
-T = TypeVar("T")
-E = TypeVar("E", bound=e.Event)
-
 
 @functools.cache
 def _digits() -> tuple[np.ndarray, ...]:
@@ -46,7 +43,7 @@ def write_digits(path: Path, classes: Collection[int], most: int | None = None) 
 
 
 class Member:
-    def __init__(self, group: "Group", name: str, host: Host | None, listen: str | None) -> None:
+    def __init__(self, group: Group, name: str, host: Host | None, listen: str | None) -> None:
         self.group, self.name, self.host, self.listen = group, name, host, listen
         self.home = group.folder / name
         self.data = group.folder / f"{name}.npz"
@@ -116,12 +113,12 @@ class Member:
         """The members whose sets it has on disk."""
         return {int(path.stem) for path in self.peer.sets.rglob("[0-9]*.npz")}
 
-    def events(self, kind: type[E], since: float = 0) -> list[E]:
+    def events[E: e.Event](self, kind: type[E], since: float = 0) -> list[E]:
         if not self.home.joinpath("machine.json").exists():
             return []
         return [each for each in self.peer.read_events() if isinstance(each, kind) and each.time >= since]
 
-    def until(self, condition: Callable[[], T]) -> T:
+    def until[T](self, condition: Callable[[], T]) -> T:
         """Wait, for as long as its `join` lives."""
         deadline = time.monotonic() + PATIENCE
         while True:

@@ -12,7 +12,7 @@ class RunWarning(UserWarning):
 class RunFailedError(RuntimeError):
     """A peer raised, or none was left."""
 
-    def __init__(self, result: "Result") -> None:
+    def __init__(self, result: Result) -> None:
         super().__init__(result.summary["error"])
         self.result = result
 

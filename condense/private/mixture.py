@@ -83,7 +83,7 @@ class _Points:
         for rows, groups in zip(self.rows.split(size), self.groups.split(size), strict=True):
             yield rows[:, :width] - centres[groups, :width], groups if pools is None else pools[groups]
 
-    def regrouped(self, centres: Tensor, classes: Tensor) -> "_Points":
+    def regrouped(self, centres: Tensor, classes: Tensor) -> _Points:
         """Each sample of a class goes to the nearest of that class's centres."""
         nearest = torch.empty_like(self.groups)
         for label in classes.unique():

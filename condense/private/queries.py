@@ -28,7 +28,7 @@ class Budget:
     release: Release
     noise: float
 
-    def part(self, fraction: float) -> "Budget":
+    def part(self, fraction: float) -> Budget:
         return Budget(
             lambda name, sums, share: self.release(name, sums, share * fraction),
             self.noise / math.sqrt(fraction),

@@ -72,7 +72,7 @@ class Work:
         *settings: str,
         sampling: Callable[[Path], bool] | None = None,
         **changes: Any,
-    ) -> "Finished":
+    ) -> Finished:
         """Run `launcher start` to its end. `sampling` is given the run's folder."""
         out, options = self.new_folder(), self.options(*settings, **changes)
         wanted = (lambda: sampling(out)) if sampling else None

@@ -84,7 +84,7 @@ def resume(path: Path, rounds: int | None, detach: bool) -> None:
         _follow(Job.resume(run, LAUNCHED, rounds), detach)
 
 
-def _follow(job: "Job", detach: bool, shown: tuple[tuple[str, str], ...] = ()) -> None:
+def _follow(job: Job, detach: bool, shown: tuple[tuple[str, str], ...] = ()) -> None:
     """`shown` are the warnings that were printed before the start."""
     from launcher.cli.progress import Progress, on_interrupt
     from launcher.cli.summary_table import print_summary

@@ -86,14 +86,14 @@ def run_options[Command: Callable[..., Any]](command: Command) -> Command:
     return command
 
 
-def planned(choices: dict[str, Any], dry_run: bool) -> "Plan":
+def planned(choices: dict[str, Any], dry_run: bool) -> Plan:
     from launcher.plan import request
     from launcher.plan.planning import plan
 
     return announced(plan(request.gather(**choices)), dry_run)
 
 
-def announced(plan: "Plan", dry_run: bool) -> "Plan":
+def announced(plan: Plan, dry_run: bool) -> Plan:
     """Print the plan's notes and warnings. A dry run prints run.json too, and ends here."""
     for note in plan.notes:
         click.echo(f"note: {note}", err=True)

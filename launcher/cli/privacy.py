@@ -16,7 +16,7 @@ most_epsilon_option = click.option(
 )
 
 
-def agree_to_budget(spec: "RunSpec", most: str | None, is_new: bool = True, invited: bool = False) -> None:
+def agree_to_budget(spec: RunSpec, most: str | None, is_new: bool = True, invited: bool = False) -> None:
     """Show the run's budget, and raise if the member refuses it. A new member at a terminal is asked."""
     from protocol.privacy.terms import budget_lines
 

@@ -47,7 +47,7 @@ class Snapshot:
     seconds_left: float | None
 
     @classmethod
-    def of(cls, run: Run) -> "Snapshot":
+    def of(cls, run: Run) -> Snapshot:
         spec = run.spec
         living = [run.histories[node] for node in run.alive if node != spec.hub]
         phases = Counter(history.phase for history in living if not history.ended)
@@ -95,7 +95,7 @@ class Progress:
 
             self._status = Status("", refresh_per_second=4)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         if self._status:
             self._status.start()
         return self

@@ -46,7 +46,7 @@ class Choices(Strict):
     def keep(self, bundle: Bundle) -> None:
         write_atomically(bundle.home / "choices.json", self.model_dump_json(indent=2) + "\n")
 
-    def over(self, earlier: "Choices") -> "Choices":
+    def over(self, earlier: Choices) -> Choices:
         named = {key: value for key, value in self if value} | {"code": earlier.code | self.code}
         return earlier.model_copy(update=named | ({"bind": self.bind} if self.listen else {}))
 

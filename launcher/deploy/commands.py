@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 POSITIVE = click.IntRange(1, 100_000)
 
 
-def _plan(choices: dict[str, Any]) -> "Plan":
+def _plan(choices: dict[str, Any]) -> Plan:
     from launcher.plan import request
     from launcher.plan.planning import plan
 

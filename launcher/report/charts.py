@@ -32,7 +32,7 @@ class Axis(Struct):
     flagged: list[int]  # the places whose label is red
 
     @classmethod
-    def of(cls, title: str, names: Sequence[str], flagged: Collection[int] = ()) -> "Axis":
+    def of(cls, title: str, names: Sequence[str], flagged: Collection[int] = ()) -> Axis:
         long, short = (labels(names, limit) for limit in (LABEL_LENGTH, SHORT_LABEL_LENGTH))
         return cls(title, list(names), long, short, sorted(flagged))
 
@@ -76,7 +76,7 @@ class Grid(Chart, kw_only=True):
     scale: list[tuple[float, str]]  # colours, from 0 to `top`
 
     @classmethod
-    def laid_out(cls, first: Axis, second: Axis, values: list[list[float | None]], **rest: object) -> "Grid":
+    def laid_out(cls, first: Axis, second: Axis, values: list[list[float | None]], **rest: object) -> Grid:
         """`values` has a list for each of `first`. The side whose labels need more room becomes the rows."""
         if sum(map(len, first.labels)) < sum(map(len, second.labels)):
             first, second, values = second, first, [list(column) for column in zip(*values, strict=True)]

@@ -26,7 +26,7 @@ class Closeup:
     settings: str
 
     @classmethod
-    def of(cls, trial: Trial, title: str) -> "Closeup":
+    def of(cls, trial: Trial, title: str) -> Closeup:
         run = trial.run
         settings = "  ".join(f"{key}={value}" for key, value in trial.entry.facets.items())
         tables = event_table(run), peer_table(run)

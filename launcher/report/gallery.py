@@ -35,7 +35,7 @@ def _gallery(files: tuple[tuple[str, Path, int], ...], classes: tuple[str, ...])
         try:
             with np.load(path) as file:
                 images, labels = file["images"], file["labels"]
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # copied only in part
+        except OSError, ValueError, EOFError, zipfile.BadZipFile:  # copied only in part
             continue
         if images.dtype != np.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):  # not pictures
             return None

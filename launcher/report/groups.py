@@ -83,7 +83,7 @@ def _own_metrics(summary: Summary) -> dict[str, float]:
     }
 
 
-def own_measures(groups: Sequence["Group"]) -> list[str]:
+def own_measures(groups: Sequence[Group]) -> list[str]:
     trials = (trial for found in groups for trial in found.finished)
     return list(dict.fromkeys(key for trial in trials for key in _own_metrics(trial.summary or {})))
 

@@ -137,7 +137,7 @@ def stored_summary(folder: RunFolder) -> dict[str, Any]:
     """summary.json; empty if it is missing or damaged."""
     try:
         return dict(json.loads(folder.summary.read_bytes()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
 
 

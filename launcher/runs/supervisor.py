@@ -63,7 +63,7 @@ class Job:
             holder.close()
 
     @classmethod
-    def start(cls, plan: Plan, out: Path | None, launched: float | None = None) -> "Job":
+    def start(cls, plan: Plan, out: Path | None, launched: float | None = None) -> Job:
         if plan.spec.nodes > MAX_LOCAL_PEERS:
             raise InputError(f"one machine runs at most {MAX_LOCAL_PEERS} peers, not {plan.spec.nodes}")
         existed = out is not None and out.exists()
@@ -78,7 +78,7 @@ class Job:
             raise
 
     @classmethod
-    def resume(cls, run: Run, launched: float | None = None, rounds: int | None = None) -> "Job":
+    def resume(cls, run: Run, launched: float | None = None, rounds: int | None = None) -> Job:
         """`rounds` is a new, greater length of the whole run."""
         if run.spec.spans_machines:
             raise InputError(f"{run.folder.path} spans machines: start it again on each, as it was started")

@@ -51,7 +51,7 @@ def sweep(
     sys.exit(status)
 
 
-def _run(runner: "Runner", cells: int) -> int:
+def _run(runner: Runner, cells: int) -> int:
     from launcher.cli.progress import on_interrupt
     from protocol.record.summary import EXIT_STATUS
 

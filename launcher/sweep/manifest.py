@@ -26,7 +26,7 @@ class Manifest(Strict):
     cells: tuple[Entry, ...]
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest":
+    def read(cls, path: Path) -> Manifest:
         with blame(path):
             return cls.checked(parse_json(read_text(path)))
 

@@ -1,7 +1,8 @@
 """Entropy coding by Zstandard, with a bound on what a message can unpack to."""
 
-import numpy as np
 from compression import zstd
+
+import numpy as np
 
 WINDOW_LOG = 17  # a frame that asks for a longer window, and so for more memory, is refused
 

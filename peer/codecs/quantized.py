@@ -7,6 +7,7 @@ A message is the steps as float32, a frame of two-bit symbols, and a frame of th
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,7 +34,8 @@ class Quantized(Codec):
         super().__init__(run, pieces)
         self.mean_squares: np.ndarray | None = None  # of each piece's recent moves
         starts = [piece.span.start for piece in pieces]
-        self._spans = list(map(slice, starts, [*starts[1:], self.size]))  # each with the padding after it
+        # Each with the padding after it.
+        self._spans = [slice(*ends) for ends in pairwise([*starts, self.size])]
 
     def encode(self, change: Change) -> bytes | None:
         if self.size < FEWEST_NUMBERS:

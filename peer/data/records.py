@@ -26,15 +26,15 @@ class Samples:
         return len(self.labels)
 
     @classmethod
-    def joined(cls, parts: Iterable["Samples"]) -> "Samples":
+    def joined(cls, parts: Iterable[Samples]) -> Samples:
         inputs, labels = zip(*((part.inputs, part.labels) for part in parts), strict=True)
         return cls(np.concatenate(inputs), np.concatenate(labels))
 
-    def head(self, count: int | None) -> "Samples":
+    def head(self, count: int | None) -> Samples:
         """The first `count` samples, or all, without a copy."""
         return Samples(self.inputs[:count], self.labels[:count])
 
-    def take(self, chosen: np.ndarray) -> "Samples":
+    def take(self, chosen: np.ndarray) -> Samples:
         """The samples at some indices, or of a mask. A mask of all of them costs no copy."""
         return (
             self

@@ -123,7 +123,7 @@ def _fetch_files(bundle: Bundle, visitor: Visitor, sizes: dict[str, int], invita
                 file.writelines(visitor.fetch(name, size))
         try:
             spec, found = handout.for_newcomer(draft.read_spec()), handout.Terms.of(draft)
-        except (InputError, FileNotFoundError):
+        except InputError, FileNotFoundError:
             raise mismatch from None
         if found.digest != terms.digest or spec.id != invitation.run:
             raise mismatch

@@ -75,7 +75,7 @@ def _is_whole(read: Callable[[Path], object], path: Path) -> bool:
     try:
         with reading(path):
             read(path)
-    except (DamagedFileError, FileNotFoundError):
+    except DamagedFileError, FileNotFoundError:
         return False
     return True
 

@@ -85,7 +85,7 @@ def blamed(problem: str) -> Iterator[None]:
     """The libraries and the files that they read fail in many ways, all of which are the model's fault."""
     try:
         yield
-    except (InputError, MemoryError, torch.OutOfMemoryError):
+    except InputError, MemoryError, torch.OutOfMemoryError:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]

@@ -79,5 +79,5 @@ def decode(frames: Sequence[Payload]) -> AnyControl | None:
         return None
     try:
         return _DECODER.decode(frames[0][1:])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
         raise WireError("a control message cannot be read") from None

@@ -6,7 +6,6 @@ import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
@@ -23,8 +22,6 @@ HANDSHAKE_PATIENCE = 5.0  # seconds
 ANSWER_PATIENCE = 30.0
 _SETTLED = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 
-C = TypeVar("C", bound=control.Control)
-
 
 class Visitor:
     def __init__(self, context: zmq.Context, secret: bytes, attempt: Attempt) -> None:
@@ -40,7 +37,9 @@ class Visitor:
             return False
         return recv_monitor_message(self._monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED
 
-    def _ask(self, question: control.Control, *expected: type[C]) -> tuple[C, list[bytes]]:
+    def _ask[C: control.Control](
+        self, question: control.Control, *expected: type[C]
+    ) -> tuple[C, list[bytes]]:
         self._dealer.send_multipart(control.encode(question))
         poller = zmq.Poller()
         poller.register(self._dealer, zmq.POLLIN)

@@ -58,7 +58,7 @@ class Members:
                 if key := key_files.signing_key(text):
                     yield a.KeyFound(node, key)
 
-    def desk(self) -> "GroupDesk | None":
+    def desk(self) -> GroupDesk | None:
         if not (self.credentials and self._spec.open):
             return None
         return GroupDesk(Bundle(self._run.path), self.credentials, self._founders)

@@ -74,7 +74,7 @@ class Store:
         """Those that are not as `keep_digests` found them. A missing or damaged file tells nothing."""
         try:
             kept = json.loads(self.folder.digests.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return set()
         return {name for name, now in _digests(shard, run).items() if kept.get(name, now) != now}
 

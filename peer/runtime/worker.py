@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import torch
 
@@ -27,8 +26,6 @@ from protocol.privacy.terms import brings_own_data
 from protocol.record import events as e
 from protocol.wire import payload
 from protocol.wire.messages import SyntheticSet
-
-Result = TypeVar("Result")
 
 
 class Worker:
@@ -159,7 +156,9 @@ class Worker:
                 return a.Concluded()
         return None
 
-    def _unless_ruined(self, work: Callable[[], Result], anew: Callable[[], Result] | None = None) -> Result:
+    def _unless_ruined[Result](
+        self, work: Callable[[], Result], anew: Callable[[], Result] | None = None
+    ) -> Result:
         """Do the work. If the model diverges, and another member may be why, begin again without that one.
 
         `anew` is then done in its place, where the work was only the rest of a round.
@@ -168,7 +167,7 @@ class Worker:
         while True:
             try:
                 return work()
-            except (FloatingPointError, torch.linalg.LinAlgError):
+            except FloatingPointError, torch.linalg.LinAlgError:
                 if not (suspect := learner.limits.bar_suspect(anyone=brings_own_data(context.spec))):
                     raise
                 initial = read_tensors(context.run.initial)[0]

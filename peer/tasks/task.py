@@ -159,7 +159,7 @@ class Task:
 
     # Export. The program is `from_program_inputs`, `inputs`, the model and `predictions`, in one piece.
 
-    def for_export(self, model: nn.Module) -> tuple["Task", nn.Module]:
+    def for_export(self, model: nn.Module) -> tuple[Task, nn.Module]:
         """The task and the model to export, where peers hold only a part of the model."""
         return self, model
 

@@ -29,7 +29,7 @@ class Graph:
     names: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, nodes: int, links: Iterable[Edge], names: tuple[str, ...] | None = None) -> "Graph":
+    def of(cls, nodes: int, links: Iterable[Edge], names: tuple[str, ...] | None = None) -> Graph:
         """The graph of `links`, in any order and direction. Repeats and self-loops add nothing."""
         edges = {(a, b) if a < b else (b, a) for a, b in links if a != b}
         check_size(nodes, len(edges))

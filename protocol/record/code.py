@@ -40,7 +40,7 @@ def check_apart(files: Iterable[Path]) -> None:
 def _nodes(file: Path) -> list[ast.AST]:
     try:
         return list(ast.walk(ast.parse(file.read_bytes())))
-    except (OSError, SyntaxError, ValueError):  # whoever runs the file reports this, with its line
+    except OSError, SyntaxError, ValueError:  # whoever runs the file reports this, with its line
         return []
 
 

@@ -2,13 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TypeVar, cast
+from typing import cast
 
 from protocol.record import events as e
 from protocol.record.experience import Experience
 
 GONE = ("left", "crashed", "failed", "paused", "suspended", "removed")  # the states of departed members
-E = TypeVar("E", bound=e.Event)
 
 _PHASE_AFTER: dict[type[e.Event], str] = {
     e.Condensing: "condensing",
@@ -45,7 +44,7 @@ class History:
         for event in events:
             self.add(event)
 
-    def last(self, kind: type[E]) -> E | None:
+    def last[E: e.Event](self, kind: type[E]) -> E | None:
         return cast(E | None, self._latest.get(kind))
 
     def add(self, event: e.Event) -> None:

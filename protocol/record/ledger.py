@@ -59,7 +59,7 @@ class Ledger(Strict):
         """None if it is missing or damaged."""
         try:
             return cls.model_validate_json(path.read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except FileNotFoundError, ValidationError:
             return None
 
     def write(self, path: Path) -> None:
@@ -83,7 +83,7 @@ class InheritedLedgers(Strict):
             return cls()
         try:
             return cls.model_validate_json(cls.path(run).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except FileNotFoundError, ValidationError:
             raise InputError(
                 f"{cls.path(run)} is missing or damaged, and tells what members spent in earlier runs; "
                 "copy it from a backup, or from another machine's bundle"

@@ -31,6 +31,6 @@ def pending(folder: PeerFolder) -> list[Request]:
         try:
             if not name.startswith("."):  # a draft
                 found.append(msgspec.json.decode((folder.requests / name).read_bytes(), type=Request))
-        except (FileNotFoundError, msgspec.DecodeError):
+        except FileNotFoundError, msgspec.DecodeError:
             continue
     return found

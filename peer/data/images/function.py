@@ -32,7 +32,7 @@ def read(result: Any, reading: Reading) -> Found:
         parts, pairs, notes = parts[:1], pairs[:1], [withheld("the test split")]
     labels, names = _agreed(parts, [labels for _, labels in pairs], names, reading)
     returned = [_images(images) for images, _ in pairs]
-    images = returned if reading.released else list(map(as_pixels, returned, parts))
+    images = returned if reading.released else list(map(as_pixels, returned, parts, strict=True))
     found = assemble(list(zip(images, labels, strict=True)), names, notes)
     steps = own_steps(parts[-1]) | ({"normalization"} if is_normalized(found.images[0]) else set())
     return replace(found, own_steps=tuple(sorted(steps)), levels=levels(returned[0], images[0]))

@@ -131,7 +131,7 @@ def _rows(file: Path, pictures: Pictures) -> Rows:
             return _from_records([dict(json.loads(line)) for line in text.split("\n") if line.strip()])
         head = "\n".join(text.split("\n", _PROBED_ROWS)[:_PROBED_ROWS])
         return _split(text, max(_DELIMITERS, key=lambda mark: _fit(_split(head, mark), pictures)))
-    except (ValueError, TypeError, csv.Error):
+    except ValueError, TypeError, csv.Error:
         return []  # some other file with such a suffix. If a table is needed, the error lists it
 
 

@@ -57,7 +57,7 @@ def from_pictures(items: Sequence[Any], shape: Shape, span: Range | None) -> np.
     return out
 
 
-def deep_values(picture: "Image", item: Any) -> np.ndarray | None:
+def deep_values(picture: Image, item: Any) -> np.ndarray | None:
     """The upright values, without alpha, of a newly opened picture with more than 8 bits a channel."""
     if picture.mode.startswith(("I", "F")):
         return _upright(picture)
@@ -75,7 +75,7 @@ def deep_values(picture: "Image", item: Any) -> np.ndarray | None:
     return None
 
 
-def _upright(picture: "Image") -> np.ndarray:
+def _upright(picture: Image) -> np.ndarray:
     from PIL import ImageOps
 
     ImageOps.exif_transpose(picture, in_place=True)
@@ -109,7 +109,7 @@ def _is_narrowed(picture: Any) -> bool:
 
 
 @contextmanager
-def opened(item: Any, position: int) -> Iterator["Image"]:
+def opened(item: Any, position: int) -> Iterator[Image]:
     from PIL import Image, UnidentifiedImageError
 
     Image.init()

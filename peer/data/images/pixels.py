@@ -73,7 +73,7 @@ def _reshaped(images: np.ndarray, shape: Shape) -> np.ndarray:
     return out
 
 
-def fitted(picture: "Image", shape: Shape) -> np.ndarray:
+def fitted(picture: Image, shape: Shape) -> np.ndarray:
     from PIL import Image
 
     channels, height, width = shape

@@ -40,7 +40,7 @@ class Preprocessing:
         }
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> "Preprocessing":
+    def from_json(cls, record: Mapping[str, Any]) -> Preprocessing:
         if record.get("version") not in (1, VERSION) or len(record.get("shape", ())) != 3:
             raise InputError(f"this version cannot apply the preprocessing {dict(record)} to images")
         span, levels = (
@@ -49,7 +49,7 @@ class Preprocessing:
         standardized, own_steps = record.get("standardized", False), tuple(record.get("own_steps", ()))
         return cls(tuple(record["shape"]), span, standardized, own_steps, record["version"], levels)
 
-    def able_to_read(self, splits: Sequence[Measures]) -> "Preprocessing":
+    def able_to_read(self, splits: Sequence[Measures]) -> Preprocessing:
         """With a range, if `splits` need one and the run has seen only 8-bit images."""
         if self.span or not (deep := [split for split in splits if split.lows]):
             return self

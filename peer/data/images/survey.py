@@ -51,7 +51,7 @@ class Survey:
     levels: Range | None
 
     @classmethod
-    def from_json(cls, facts: dict[str, Any]) -> "Survey":
+    def from_json(cls, facts: dict[str, Any]) -> Survey:
         splits = [
             Measures(**{**split, "sizes": list(map(tuple, split["sizes"]))}) for split in facts["splits"]
         ]

@@ -33,13 +33,13 @@ class Sheet:
     row_numbers: np.ndarray  # as a spreadsheet counts them, the headings included
     notation: Notation = field(default_factory=Notation)
     usual_decimal: str | None = None  # the mark that the file's format implies
-    columns: dict[str, "Column"] = field(default_factory=dict)  # by `heading_key`
+    columns: dict[str, Column] = field(default_factory=dict)  # by `heading_key`
     warnings: Warnings = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
-    def add(self, heading: str, text: pa.Array) -> "Column":
+    def add(self, heading: str, text: pa.Array) -> Column:
         """Add a column of trimmed text."""
         if (key := heading_key(heading)) in self.columns:
             other = self.columns[key].heading
@@ -50,10 +50,10 @@ class Sheet:
             check_limit(column.place(pc.index(lengths, longest).as_py()), longest, MAX_TEXT, "characters")
         return column
 
-    def get(self, heading: str) -> "Column | None":
+    def get(self, heading: str) -> Column | None:
         return self.columns.get(heading_key(heading))
 
-    def require(self, heading: str) -> "Column":
+    def require(self, heading: str) -> Column:
         if column := self.get(heading):
             return column
         raise InputError(f"{self.path} has no column {heading!r}; its columns are {self.headings()}")

@@ -2,12 +2,12 @@
 
 import json
 import struct
+from compression import zstd
 
 import networkx as nx
 import numpy as np
 import pytest
 import torch
-from compression import zstd
 from lone_peers import LonePeer, blobs
 from networks import make_spec
 from torch import nn
