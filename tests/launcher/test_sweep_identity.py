@@ -87,7 +87,7 @@ def test_methods_with_and_without_repair_stay_paired(tmp_path):
 def store_as_format_1(folder, text, channels, version=1):
     """As that release planned it; and with another start of its digest, as fewer settings gave."""
     (folder / "then.toml").write_text(text + '\ntrain.flip = "none"')
-    asked = request.gather(folder / "then.toml", ["train.flip=none"])
+    asked = request.gather(folder / "then.toml", ["train.flip=none", "exchange.codec=dense"])
     planned = plan(asked, redraw=True, plain=True)
     spec = planned.spec.model_copy(update={"version": version, "warnings": ()})
     run = RunFolder(folder / "out" / f"relay_00000000{digest_of(spec, setup_digest(spec, None)).files}")
