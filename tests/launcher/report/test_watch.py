@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -41,7 +42,9 @@ def run(tmp_path):
 def test_the_command_prints_its_url_and_imports_neither_torch_nor_matplotlib(run):
     command = [sys.executable, "-X", "importtime", "-P", "-m", "launcher", "watch", run.path]
     with open(imports := run.path.with_name("imports"), "w") as errors:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
+        # A shell's background job ignores SIGINT, and its children would too.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, preexec_fn=heed)
     try:
         url = process.stdout.readline().strip()
         assert url.startswith("http://127.0.0.1:") and "30.00%" in ask(url, "/")[1]
