@@ -32,7 +32,7 @@ from typing import NoReturn
 
 from pydantic_core import to_json
 
-from peer.host.importing import shorten_spinning, uncollected
+from peer.host.importing import tune_libraries, uncollected
 from protocol.errors import InputError, exit_status
 from protocol.record.folder import RunFolder
 
@@ -88,7 +88,7 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _do(arguments: argparse.Namespace) -> int:
     """Each step imports only what it needs: most of a short one's time is the import of torch."""
-    shorten_spinning()
+    tune_libraries()
     run = RunFolder(arguments.folder)
     if arguments.step in ("start", "run") and sys.platform != "linux":
         raise InputError("peers run on Linux only; use `launcher compose`, or a virtual machine")

@@ -17,11 +17,11 @@ def uncollected() -> Iterator[None]:
         gc.enable()
 
 
-def shorten_spinning() -> None:
-    """Call it before torch is imported.
-
-    An idle OpenMP thread spins for milliseconds. Where another process wants its core, as a second member
-    on the same machine does, that costs more than the work.
-    """
+def tune_libraries() -> None:
+    """For many processes on one machine. Call it before torch is imported."""
+    # MKL's own pool of buffers would cost each peer 10 MiB, and glibc already keeps what is freed.
+    os.environ.setdefault("MKL_DISABLE_FAST_MM", "1")
+    # An idle OpenMP thread spins for milliseconds. Where another process wants its core, as a second member
+    # on the same machine does, that costs more than the work.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")

@@ -158,6 +158,7 @@ class Learner:
         real.order = self._order[self._order < real.samples]
         self._streams = [real]
         if (replayed := self.method.replayed_samples(self._sets)) is not None:
+            self._keep_sets_within(replayed)
             size, augmentation = settings.synthetic.batch_size, task.augmentation(synthetic=True)
             self._streams.append(Stream(replayed, size, augmentation, device, by_class=bool(task.classes)))
         is_built_in = settings.plugins.keys() <= {"codec"}  # which has no part in a step
@@ -166,6 +167,13 @@ class Learner:
             state = [value for value in vars(self.method).values() if isinstance(value, Tensor)]
             return captured(self._step, [self.model.values, self._loss, *self.model.counters, *state])
         return self._step
+
+    def _keep_sets_within(self, pool: Samples) -> None:
+        """Where the pool is the sets in a row, they become views of it, and so take their memory once."""
+        views = np.split(pool.inputs, np.cumsum([len(held) for held in self._sets.values()], dtype=int))
+        for (origin, held), view in zip(list(self._sets.items()), views, strict=False):
+            if view.dtype == held.inputs.dtype and np.array_equal(view, held.inputs):
+                self._sets[origin] = Samples(view, held.labels)
 
     @property
     def _order(self) -> np.ndarray:

@@ -6,6 +6,7 @@ same directions, and so still head for the minimum of their summed losses.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
@@ -45,11 +46,11 @@ def weight_of(layer: nn.Module) -> Tensor | None:
     return layer.weight if isinstance(layer, nn.Linear | Convolution) else None
 
 
-def input_rows(layer: nn.Module, inputs: Tensor, channels_last: bool) -> Tensor:
+def input_rows(layer: nn.Module, inputs: Tensor, channels_last: bool, most: int) -> Tensor:
     """Some of the vectors that a unit of the layer multiplies by its weights."""
     if not isinstance(layer, Convolution):
         rows = inputs.reshape(-1, inputs.shape[-1])
-        return rows[torch.randperm(len(rows))[:MOST_ROWS]]
+        return rows[torch.randperm(len(rows))[:most]]
     axes = len(layer.kernel_size)
     windows = functional.pad(inputs, layer._reversed_padding_repeated_twice)
     windows = windows.reshape(-1, layer.in_channels // layer.groups, *windows.shape[-axes:])
@@ -59,7 +60,7 @@ def input_rows(layer: nn.Module, inputs: Tensor, channels_last: bool) -> Tensor:
         windows = windows.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
     windows = windows.movedim(1, -1 if channels_last else 1 + axes)  # samples and positions now come first
     places = windows.shape[: 1 + axes]
-    chosen = np.unravel_index(torch.randint(places.numel(), (MOST_ROWS,)).numpy(), places)
+    chosen = np.unravel_index(torch.randint(places.numel(), (most,)).numpy(), places)
     return windows[tuple(map(torch.from_numpy, chosen))].flatten(1)
 
 
@@ -81,7 +82,7 @@ def damping(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
 
 
 class WhitenedGradient(Method):
-    unsaved: ClassVar[Collection[str]] = ("_layers", "_others", "_shared_samples", "_own_samples")
+    unsaved: ClassVar[Collection[str]] = ("_layers", "_others", "_sets", "_own_samples")
 
     def __init__(self, peer: Peer) -> None:
         super().__init__(peer)
@@ -97,12 +98,12 @@ class WhitenedGradient(Method):
         self._directions = [self.rate.new_zeros(width, min(width, self.run.train.whiten)) for width in widths]
         self._scales = [self.rate.new_full((), UNMEASURED) for _ in widths]
         self._measured_stage: int | None = None
-        self._shared_samples: list[Samples] = []
+        self._sets: Mapping[int, Samples] = {}
         self._own_samples: list[Samples] = []  # they stand in where no member has a set
 
     def sets_changed(self, sets: Mapping[int, Samples]) -> None:
         super().sets_changed(sets)
-        self._shared_samples = [samples for samples in sets.values() if len(samples)]
+        self._sets = sets
 
     def training_samples(self, shard: Samples, sets: Mapping[int, Samples]) -> Samples:
         self._own_samples = [shard] if len(shard) else []
@@ -128,32 +129,47 @@ class WhitenedGradient(Method):
         super().adjust_gradient()
 
     def _measure_if_due(self) -> None:
-        stage, pools = stage_of(self.round.index), self._shared_samples or self._own_samples
-        if stage == self._measured_stage or not (self._layers and pools and self.round.steps):
+        stage = stage_of(self.round.index)
+        if stage == self._measured_stage or not (self._layers and self.round.steps):
+            return
+        shared = [samples for samples in self._sets.values() if len(samples)]
+        if not (pools := shared or self._own_samples):
             return
         self._measured_stage, random = stage, np.random.default_rng(stage)
-        augmentation = self.task.augmentation(synthetic=bool(self._shared_samples))
+        augmentation = self.task.augmentation(synthetic=bool(shared))
         probe = Stream(_drawn_from(pools, random), PROBE_SAMPLES, augmentation, self.model.device)
         probe.plan.copy_(torch.from_numpy(probe.draw(1, random)[0]))
+        with seeded(stage), buffers_kept(self.model.module), torch.no_grad():
+            for place, parts in self._rows_by_layer(probe.load()[0]).items():
+                # Rows that are not finite are left to the step's loss, which tells of the divergence.
+                if (rows := torch.cat(parts)).isfinite().all():
+                    found, scale = damping(rows, self._directions[place].shape[1])
+                    self._directions[place].copy_(found)
+                    self._scales[place].copy_(scale)
+
+    def _rows_by_layer(self, probe: Tensor) -> dict[int, list[Tensor]]:
+        """The model takes the probe in batches like a step's, so that it needs no more memory than a step."""
+        size = max(2, self.run.train.batch_size + self.run.synthetic.batch_size)
+        batches = probe.tensor_split(math.ceil(len(probe) / size))
+        found: dict[int, list[Tensor]] = defaultdict(list)
+
+        def collect(place: int, layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            if not arguments or not arguments[0].numel():  # it was called by keyword, or for no sample
+                return
+            gradient = self._layers[place][1]
+            rows = input_rows(layer, arguments[0], not gradient.is_contiguous(), MOST_ROWS // len(batches))
+            if rows.shape[1] == gradient[0].numel():
+                found[place].append(rows)
+
         hooks = [
-            layer.register_forward_pre_hook(partial(self._measure_layer, place))
+            layer.register_forward_pre_hook(partial(collect, place))
             for place, (layer, _) in enumerate(self._layers)
         ]
-        with seeded(stage), buffers_kept(self.model.module), torch.no_grad():
-            self.model(self.task.inputs(probe.load()[0]))
+        for batch in batches:
+            self.model(self.task.inputs(batch))
         for hook in hooks:
             hook.remove()
-
-    def _measure_layer(self, place: int, layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        if not arguments or not arguments[0].numel():  # it was called by keyword, or for no sample
-            return
-        directions, gradient = self._directions[place], self._layers[place][1]
-        rows = input_rows(layer, arguments[0], channels_last=not gradient.is_contiguous())
-        # Rows that are not finite are left to the step's loss, which says that the model has diverged.
-        if rows.shape[1] == len(directions) and rows.isfinite().all():
-            found, scale = damping(rows, directions.shape[1])
-            directions.copy_(found)
-            self._scales[place].copy_(scale)
+        return found
 
 
 def _drawn_from(pools: Sequence[Samples], random: np.random.Generator) -> Samples:

@@ -9,6 +9,13 @@ import running
 import safetensors.numpy
 from faults import Trial
 
+from peer.host import memory
+from peer.learning.flat import FlatModel
+from peer.tasks.registry import build_model, make_task
+from protocol.config.sizes import Schema, Sizes
+from protocol.config.spec import RunSpec
+from protocol.errors import InputError
+
 
 def checkpoints(trial, node):
     """Reads each one whole."""
@@ -67,3 +74,19 @@ def test_peers_that_cannot_fit_are_refused_with_the_memory_they_need(tmp_path):
     trial = Trial(tmp_path / "run", "relay", 1, *options).run(expect=2)
     assert re.search(r"64 peers with resnet18 would need about \d+\.\d GiB", trial.stderr)
     assert not trial.out.exists()
+
+
+def test_the_sets_that_each_peer_unpacks_count_towards_its_memory(monkeypatch):
+    """256 peers on CIFAR-10 each hold 15 MB of them."""
+    monkeypatch.setattr(memory, "available_memory", lambda: 0)
+
+    def gib(use):
+        spec = RunSpec(id="a", topology="none", nodes=256, edges=(), method="dpsgd", synthetic={"use": use})
+        task = make_task(spec, Schema(shape=(3, 32, 32), classes=tuple("0123456789")))
+        model = FlatModel(spec.model, build_model(task), "cpu")
+        sizes = Sizes(**dict(task.schema), values=0, shared={}, sets=task.set_format())
+        with pytest.raises(InputError, match="would need about") as refusal:
+            memory.check_memory(spec, task, model, sizes, range(256), [196], "cuda")
+        return float(re.search(r"about (\S+) GiB", str(refusal.value))[1])
+
+    assert gib("replay") - gib("off") == pytest.approx(256 * 15.4e6 / 2**30, abs=0.15)

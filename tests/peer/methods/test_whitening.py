@@ -1,4 +1,5 @@
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from learners import gradient, linear_learner, shard
 from torch import nn
 
-from peer.methods.whitening import damping, input_rows, stage_of, unit_rows
+from peer.methods.whitening import PROBE_SAMPLES, damping, input_rows, stage_of, unit_rows
 
 
 def preconditioner(rows, rank):
@@ -44,7 +45,7 @@ def test_no_direction_stays_steep_whatever_the_inputs_size(size):
 def test_a_layers_rows_times_its_weights_are_its_outputs(layer, shape, layout):
     inputs = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     weights = layer.weight.detach().contiguous(memory_format=layout)
-    made = input_rows(layer, inputs, layout == torch.channels_last) @ unit_rows(weights).T
+    made = input_rows(layer, inputs, layout == torch.channels_last, 512) @ unit_rows(weights).T
     assert (made - layer(inputs).flatten()).abs().amin(1).max() < 1e-5
 
 
@@ -71,6 +72,25 @@ def test_unlike_peers_damp_the_same_directions_those_of_the_sets():
         learner.train(0, 1, [], ())
         expected = before - (gradient(before, data) @ inverse).ravel()
         assert learner.model.values.numpy() == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_probe_takes_no_larger_batches_than_a_step():
+    learner, seen = whitening_learner(shard(40), [shard(200, 9)]), []
+    learner.model.module.register_forward_pre_hook(lambda _, arguments: seen.append(len(arguments[0])))
+    learner.train(0, 1, [], ())
+    run = learner.method.run
+    assert sum(seen[:-1]) == PROBE_SAMPLES and max(seen) <= run.train.batch_size + run.synthetic.batch_size
+
+
+def test_a_peer_that_replays_and_measures_sets_holds_them_once():
+    sets = [shard(8, seed) for seed in (1, 2)]
+    learner = linear_learner(shard(6), method="relay", synthetic={"use": "replay"}, train={"whiten": 8})
+    for origin, held in enumerate(sets, start=1):
+        learner.add_set(origin, held, [1, 1, 1])
+    given = [weakref.ref(held.inputs) for held in sets]
+    del sets, held
+    learner.train(0, 1, [], ())
+    assert all(alive() is None for alive in given)
 
 
 @pytest.mark.parametrize("sets", [[], [shard(8, 9)]])
