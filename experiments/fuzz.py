@@ -15,7 +15,7 @@ from typing import Any
 import msgpack
 
 from experiments.fake_network import identity_of, sizes_of
-from protocol.config.presets import CODED_RELAY, PRESETS, overlay
+from protocol.config.presets import overlay, preset_of
 from protocol.config.spec import RunSpec
 from protocol.directory import entries
 from protocol.directory.credentials import Credentials
@@ -39,7 +39,7 @@ def spec_of(method: str, open: bool = False) -> RunSpec:
     edges = [(n, 4) for n in range(4)] if method == "federated" else [(0, 1), (1, 2), (2, 3), (0, 3)]
     run = {"id": "fuzz", "topology": "ring", "nodes": 4, "edges": edges, "train": {"rounds": 30}}
     addresses = [{"port": 1 + node} for node in range(4 + (method == "federated"))]
-    preset = overlay(PRESETS[method], CODED_RELAY if method == "relay" else {})
+    preset = preset_of(method)
     return RunSpec.checked(overlay(preset, run, {"open": open, "addresses": addresses}))
 
 

@@ -15,7 +15,7 @@ from functools import partial
 import networkx as nx
 
 from experiments.fake_group import FakeGroup
-from protocol.config.presets import CODED_RELAY, PRESETS, overlay
+from protocol.config.presets import overlay, preset_of
 from protocol.config.spec import RunSpec
 from protocol.directory.overlay import most_neighbours
 from protocol.node import actions as a
@@ -40,8 +40,9 @@ class Churn(FakeGroup):
     def __init__(self, members: int, seed: int, method: str = "relay", rounds: int = 70) -> None:
         edges = [(node, (node + 1) % FOUNDERS) for node in range(FOUNDERS)]
         run = {"id": "churn", "topology": "ring", "nodes": FOUNDERS, "edges": edges, "seed": seed}
-        run |= CODED_RELAY if method == "relay" else {}
-        super().__init__(RunSpec.checked(overlay(PRESETS[method], run, {"train": {"rounds": rounds}})), seed)
+        super().__init__(
+            RunSpec.checked(overlay(preset_of(method), run, {"train": {"rounds": rounds}})), seed
+        )
         self.training_time = ROUND
         self.happened: Counter[str] = Counter()
         self.left: dict[int, bool] = {}  # by command; whether to be forgotten

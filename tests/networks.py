@@ -5,7 +5,7 @@ import networkx as nx
 import numpy as np
 from hypothesis import strategies as st
 
-from protocol.config.presets import CODED_RELAY, PRESETS, overlay
+from protocol.config.presets import overlay, preset_of
 from protocol.config.spec import RunSpec
 from protocol.record.events import AnyEvent
 from protocol.record.history import History
@@ -20,7 +20,7 @@ def make_spec(graph, method="dpsgd", events=(), random=None, rounds=ROUNDS, **mo
     edges = [(node, nodes) for node in range(nodes)] if method == "federated" else list(graph.edges)
     run = {"id": "t", "topology": "t", "nodes": nodes, "edges": edges, "train": {"rounds": rounds}}
     run |= {"churn": {"events": events, "random": random}, "checkpoints": {"every": 3}}
-    return RunSpec.checked(overlay(PRESETS[method], CODED_RELAY if method == "relay" else {}, run, more))
+    return RunSpec.checked(overlay(preset_of(method), run, more))
 
 
 @st.composite

@@ -8,16 +8,8 @@ from launcher.plan import request
 from launcher.plan.encoders import encoder_defaults
 from launcher.plan.questions import Questions
 from protocol.config.plugin import ROLE_KEYS, plugin_of
-from protocol.config.presets import (
-    CODED_RELAY,
-    PAIR_PRESETS,
-    PLAIN_RELAY,
-    PRESETS,
-    RELAY_FINE_TUNING,
-    TASK_PRESETS,
-    Tree,
-    overlay,
-)
+from protocol.config.presets import PRESETS, TASK_PRESETS, Tree, overlay, preset_of
+from protocol.config.settings import CODEC_NEEDS
 from protocol.config.topology import DEFAULT_DEGREE
 from protocol.errors import InputError
 from protocol.record.folder import RunFolder
@@ -38,25 +30,20 @@ def with_defaults(asked: Tree, questions: Questions, plain: bool = False) -> Tre
         bases[role], users_layers = _layers_of(role, name, questions)
         layers += users_layers
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
-    pair = PAIR_PRESETS.get((bases["method"], bases["task"]), {})
-    presets = [PRESETS[bases["method"]], TASK_PRESETS[bases["task"]], pair]
-    if plain and bases["method"] == "relay":
-        presets.append(PLAIN_RELAY[bases["task"]])
-    elif bases["method"] == "relay" and request.value_at(asked, "model.pretrained"):
-        presets.append(RELAY_FINE_TUNING)
-    if bases["method"] == "relay" and _may_be_coded(reduce(request.stack, [*layers, asked], {})):
-        presets.append(CODED_RELAY)
-    defaults = reduce(request.stack, [*presets, *layers, of_the_data])
+    preset = preset_of(
+        **bases,
+        plain=plain,
+        pretrained=bool(request.value_at(asked, "model.pretrained")),
+        coded=_may_be_coded(reduce(request.stack, [*layers, asked], {})),
+    )
+    defaults = reduce(request.stack, [preset, *layers, of_the_data])
     defaults = overlay(defaults, encoder_defaults(request.stack(defaults, asked) | own))
     return _following(overlay(request.stack(defaults, asked), own), asked, defaults)
 
 
 def _may_be_coded(tree: Tree) -> bool:
-    """A codec needs links that carry a model in every round."""
-    codec, strategy, partners = (
-        request.value_at(tree, f"exchange.{key}") for key in ("codec", "strategy", "partners")
-    )
-    return codec != "dense" and strategy in (None, "rounds") and partners in (None, "all")
+    fits = (request.value_at(tree, f"exchange.{key}") in (None, need) for key, need in CODEC_NEEDS.items())
+    return request.value_at(tree, "exchange.codec") != "dense" and all(fits)
 
 
 def _from_the_data(asked: Tree, questions: Questions) -> Tree:

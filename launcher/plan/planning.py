@@ -94,7 +94,6 @@ def plan(
         raise InputError("a centralized run would pool raw samples, so it does not go with data.folders")
     settings = _with_length(settings, 1 if central else nodes, questions)
     if not plain and _is_better_plain(settings, asked):
-        asked = overlay(asked, {"train": {"distil": settings.train.distil}})
         return plan(asked, questions, redraw=redraw, plain=True, apart=apart, names_for=names_for)
     schedule = _schedule(network.churn, nodes, names, settings.train.rounds)
     owners = None

@@ -34,7 +34,8 @@ class FollowedRun(Run):
 
     def refresh(self) -> None:
         super().refresh()
-        states, news = states_of(self.spec, self.histories, self.alive), latest_news(self.histories)
+        states = states_of(self.spec, self.histories, self.alive)
+        news = self._news = latest_news(self.histories)
         goes_on = self.running or "finished" in states.values()
         stayers = [self.histories[node] for node, state in states.items() if state not in GONE]
         silent = [
@@ -81,8 +82,7 @@ class FollowedRun(Run):
             return self.histories[node].active_until
         if node in self.stories:
             return self.stories[node].reached
-        news = latest_news(self.histories).get(node)
-        return news.round if news else None
+        return self._news[node].round if node in self._news else None
 
     def last_scores(self) -> dict[str, list[float]]:
         """Each metric of the stayers' last evaluations, the main one first."""

@@ -12,7 +12,7 @@ from typing import Any
 from launcher.plan.request import SHORT_KEYS
 from protocol.config.churn import Schedule
 from protocol.config.plugin import plugin_of
-from protocol.config.presets import CODED_RELAY, PAIR_PRESETS, PRESETS, TASK_PRESETS, Tree, overlay
+from protocol.config.presets import Tree, overlay, preset_of
 from protocol.config.settings import Settings
 from protocol.config.spec import RunSpec
 from protocol.config.topology import DEFAULT_DEGREE, FIXED, GENERATORS
@@ -41,6 +41,7 @@ _WITHOUT = {"churn": "no churn", "classes": "all classes", "pretrained": "from s
 # What a setting follows from, where the user does not give it.
 _FOLLOWS = {"rounds": ("epochs",), "eval_every": ("epochs", "rounds"), "topology": ("degree",)}
 _FOLLOWS |= {"schedule": ("churn",)}
+_VARIANT_KEYS = ("train.whiten", "exchange.codec")  # they tell variants apart, so no variant implies them
 
 
 def key_of(text: str) -> str:
@@ -103,20 +104,22 @@ def _churn(schedule: Schedule) -> str:
 
 
 def _implied(run: Facets) -> Facets:
-    return _preset(run["method"], run.get("task", "images"), run.get("exchange.codec", "dense") != "dense")
+    return _preset(
+        run["method"],
+        run.get("task", "images"),
+        plain=run.get("train.whiten", "0") == "0",
+        pretrained=run.get("pretrained", "none") != "none",
+        coded=run.get("exchange.codec", "dense") != "dense",
+    )
 
 
 @cache
-def _preset(method: str, task: str, coded: bool) -> Facets:
-    """What the names of the method and the task say, and what follows from having a codec."""
+def _preset(method: str, task: str, **variant: bool) -> Facets:
+    """What the names of the method and the task say, and what follows from the variant of `relay`."""
     base = "arrays" if plugin_of(task) else task
-    presets = overlay(
-        PRESETS.get(method, {}), TASK_PRESETS.get(base, {}), PAIR_PRESETS.get((method, base), {})
-    )
-    if method == "relay":  # its codec is the usual one even where a run has turned that off
-        usual_codec = {"exchange": {"codec": CODED_RELAY["exchange"]["codec"]}}
-        presets = overlay(presets, CODED_RELAY if coded else usual_codec)
-    given: Tree = {**flat(Settings().model_dump()), **flat(presets)}
+    given: Tree = flat(overlay(Settings().model_dump(), preset_of(method, base, **variant)))
+    usual = flat(preset_of(method, base))
+    given |= {key: usual[key] for key in _VARIANT_KEYS if key in usual}
     if given["exchange.partners"] == "random":
         given |= {"exchange.partners": f"random:{DEFAULT_DEGREE}", "topology": "full"}
     return {key: as_typed(value) for key, value in given.items()}

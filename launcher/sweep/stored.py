@@ -22,6 +22,7 @@ from protocol.record.events import Ready
 from protocol.record.folder import RunFolder
 
 FORMER_MIRRORING = "former-mirroring"  # a kind of warning
+BEFORE_FORMAT_3: Tree = {"exchange": {"codec": "dense"}, "train": {"distil": 0}}  # and nothing was whitened
 
 
 class StoredRuns:
@@ -50,7 +51,7 @@ class StoredRuns:
         """The cell under an earlier release's defaults, where only such a run of it is stored."""
         if not self._formats or self.folder_of(today):
             return None
-        asked = overlay({"exchange": {"codec": "dense"}}, asked)
+        asked = overlay(BEFORE_FORMAT_3, asked)
         for redraw in (False, True):  # its graph was redrawn if another method of the sweep needed that
             then = plan(asked, questions, redraw=redraw, plain=True)
             if self._format_of(then) == 2:

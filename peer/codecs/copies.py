@@ -15,7 +15,7 @@ import numpy as np
 from peer.codecs.codec import Change, Piece
 from peer.codecs.registry import codec_class
 from peer.learning.attributes import Arrays, SavedAttributes
-from peer.learning.flat import FlatModel
+from peer.learning.flat import FlatModel, in_memory_order
 from protocol.config.settings import Settings
 from protocol.config.sizes import MODEL, ArrayForm
 from protocol.errors import WireError
@@ -194,11 +194,10 @@ class Copies:
 
 
 def _pieces(model: FlatModel) -> list[Piece]:
-    pieces = []
-    for view in model.gradients:
-        start, stored = int(view.storage_offset()), view if view.is_contiguous() else view.movedim(1, -1)
-        pieces.append(Piece(slice(start, start + view.numel()), tuple(stored.shape)))
-    return pieces
+    return [
+        Piece(span, tuple(in_memory_order(view).shape))
+        for span, view in zip(model.parameter_spans, model.gradients, strict=True)
+    ]
 
 
 def _checksum(body: bytes | memoryview, arrays: Mapping[str, np.ndarray]) -> int:

@@ -22,6 +22,11 @@ def _spans(tensors: Sequence[Tensor]) -> list[slice]:
     return spans
 
 
+def in_memory_order(view: Tensor) -> Tensor:
+    """A parameter or its gradient, with its axes as they lie in the buffer. Channels may come last."""
+    return view if view.is_contiguous() else view.movedim(1, -1)
+
+
 class FlatModel:
     """`values` holds the trained parameters, and then the running statistics. Frozen tensors are left out."""
 
@@ -49,7 +54,8 @@ class FlatModel:
         self.values = torch.zeros(self._spans[-1].stop, device=device)
         for tensor, view in zip(shared, self._views(self.values, shared), strict=True):
             tensor.data = view.copy_(tensor.data)
-        self.weights = self.values[: self._spans[len(self.parameters) - 1].stop]
+        self.parameter_spans = self._spans[: len(self.parameters)]
+        self.weights = self.values[: self.parameter_spans[-1].stop]
         self.statistics = self.values[len(self.weights) :]
         self.gradient = torch.zeros_like(self.weights)
         self.gradients = self._views(self.gradient, self.parameters)

@@ -10,9 +10,7 @@ from peer.methods.method import Method
 class OwnMoves:
     def __init__(self, model: FlatModel) -> None:
         self._moved = torch.zeros_like(model.weights)  # during the steps, it holds where they began
-        self._parts = [
-            self._moved.narrow(0, int(view.storage_offset()), view.numel()) for view in model.gradients
-        ]
+        self._parts = [self._moved[span] for span in model.parameter_spans]
         self._roots = torch.tensor([max(1, len(part)) for part in self._parts], device=model.device).sqrt()
 
     def begin(self, method: Method) -> None:

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from peer.api import Method, Peer, Received, Samples
 from peer.learning.batches import Stream
+from peer.learning.flat import in_memory_order
 from peer.learning.state import buffers_kept, seeded
 
 PROBE_SAMPLES = 96  # on which the layers' inputs are measured
@@ -36,7 +37,7 @@ def stage_of(round: int) -> int:
 
 def unit_rows(gradient: Tensor) -> Tensor:
     """A view of a weight's gradient with a row for each unit, in the order in which it lies in memory."""
-    return (gradient if gradient.is_contiguous() else gradient.movedim(1, -1)).view(len(gradient), -1)
+    return in_memory_order(gradient).view(len(gradient), -1)
 
 
 def weight_of(layer: nn.Module) -> Tensor | None:

@@ -107,31 +107,41 @@ _RELAY_ON_NUMBERS: Tree = {
 }
 
 # `relay` wherever its links can be coded. Mixing amplifies the rounding, so it is a little calmer.
-CODED_RELAY: Tree = {
+_CODED_RELAY: Tree = {
     "train": {"drift": 0.4},
     "exchange": {"codec": "quantized", "coarseness": 4.5, "retention": 0.15, "gain": 1.2, "momentum": 0.5},
 }
 
 # Weight decay would pull pretrained weights towards zero, and so away from what they know.
-RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
+_RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
 
 # `relay` without whitening, for long runs and encoders. Formats 1 and 2 had it for all runs, so a sweep that
 # was begun then finds its runs by these values.
-_PLAIN_RELAY: Tree = {
-    "train": {"lr": 0.05, "warmup": 30, "clip": 30}
-    | dict.fromkeys(("whiten", "settle", "distil", "weight_decay"), 0),
+_PLAIN: Tree = {
+    "train": {"lr": 0.05, "warmup": 30, "clip": 30, "whiten": 0, "settle": 0, "weight_decay": 0},
     "synthetic": {"fade": 0},
 }
-PLAIN_RELAY: dict[str, Tree] = {
-    "images": overlay(_PLAIN_RELAY, {"train": {"centre": True}}),
-    "text": _PLAIN_RELAY,
-    **dict.fromkeys(("tables", "arrays"), overlay(_PLAIN_RELAY, {"train": {"lr": 0.25, "clip": 3}})),
+_PLAIN_RELAY: dict[str, Tree] = {
+    "images": overlay(_PLAIN, {"train": {"centre": True}}),
+    "text": _PLAIN,
+    **dict.fromkeys(("tables", "arrays"), overlay(_PLAIN, {"train": {"lr": 0.25, "clip": 3}})),
 }
 
 # What suits one method on one task, over both their presets.
-PAIR_PRESETS: dict[tuple[str, str], Tree] = {
+_PAIR_PRESETS: dict[tuple[str, str], Tree] = {
     ("relay", "tables"): _RELAY_ON_NUMBERS,
     ("relay", "arrays"): _RELAY_ON_NUMBERS,
     ("moments", "tables"): {"model": {"name": "linear"}},  # the inputs themselves are the features
     ("moments", "arrays"): {"model": {"name": "linear"}},
 }
+
+
+def preset_of(
+    method: str, task: str = "images", *, plain: bool = False, pretrained: bool = False, coded: bool = True
+) -> Tree:
+    """The defaults of a built-in method on a built-in task. The three flags matter to `relay` alone."""
+    layers = [PRESETS.get(method, {}), TASK_PRESETS.get(task, {}), _PAIR_PRESETS.get((method, task), {})]
+    if method == "relay":
+        layers.append(_PLAIN_RELAY[task] if plain else _RELAY_FINE_TUNING if pretrained else {})
+        layers.append(_CODED_RELAY if coded else {})
+    return overlay(*layers)

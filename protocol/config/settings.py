@@ -1,16 +1,18 @@
 """Every setting a user can change. The defaults here are plain D-PSGD; methods are presets over them."""
 
+from operator import attrgetter
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from protocol.config.names import CODECS
-from protocol.config.plugin import Plugin, plugin_of
+from protocol.config.plugin import ROLE_KEYS, Plugin, plugin_of
 from protocol.config.strict import Strict
 
 MAX_ROUNDS = 1_000_000
 MAX_BATCH = 4096
 MAX_MESSAGE = 2**31 - 1
+CODEC_NEEDS = {"strategy": "rounds", "partners": "all"}  # only then does a link carry a model in every round
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -122,9 +124,7 @@ class Exchange(Strict):
     fraction: float = Field(default=1, gt=0, le=1)  # federated: the share of clients in a round
     max_samples: int | None = Field(default=None, ge=1)  # the most that another member is counted for
     codec: str = "dense"
-    coarseness: float = Field(
-        default=2.5, gt=0, le=100
-    )  # quantized: its step, over the peer's own steps' RMS
+    coarseness: float = Field(default=2.5, gt=0, le=100)  # quantized: its step, over the own steps' RMS
     keep: float = Field(default=0.1, gt=0, le=1)  # top-k: the share of the numbers that a message holds
     retention: float = Field(default=1, gt=0, le=1)  # the share of a message that the next one starts from
     overlap: bool = False  # send before a round's steps, which are then taken while the messages travel
@@ -135,14 +135,12 @@ class Exchange(Strict):
             raise ValueError(
                 f"unknown exchange.codec {self.codec!r}; use {', '.join(CODECS)} or FILE.py:NAME"
             )
-        if self.is_coded and (self.strategy, self.partners) != ("rounds", "all"):
-            obstacle = (
-                f"partners={self.partners}" if self.strategy == "rounds" else f"strategy={self.strategy}"
-            )
-            raise ValueError(
-                f"exchange.codec={self.codec} needs links that carry a message each way in every round, "
-                f"so it does not go with exchange.{obstacle}; set exchange.codec=dense"
-            )
+        for key, needed in CODEC_NEEDS.items():
+            if self.is_coded and (value := getattr(self, key)) != needed:
+                raise ValueError(
+                    f"exchange.codec={self.codec} needs links that carry a message each way in every round, "
+                    f"so it does not go with exchange.{key}={value}; set exchange.codec=dense"
+                )
         return self
 
     @property
@@ -259,9 +257,7 @@ class Settings(Strict):
     @property
     def plugins(self) -> dict[str, Plugin]:
         """The user's code that every peer runs, by its role."""
-        named = {"model": self.model.name, "method": self.method, "task": self.task}
-        named["codec"] = self.exchange.codec
-        return {role: plugin for role, text in named.items() if (plugin := plugin_of(text))}
+        return {role: found for role, key in ROLE_KEYS.items() if (found := plugin_of(attrgetter(key)(self)))}
 
     @property
     def method_label(self) -> str:

@@ -71,7 +71,7 @@ class RunSpec(Settings):
         if self.synthetic.source == "real" and self.spans_machines:
             raise ValueError("synthetic.source=real shares raw samples, so it runs on one machine only")
         for straggler in self.network.stragglers:
-            if not any(straggler in (self.name(node), str(node)) for node in range(self.members)):
+            if not any(self._answers_to(node, straggler) for node in range(self.members)):
                 raise ValueError(f"network.stragglers: this run has no member {straggler!r}")
         if fault := encoder_fault(self):
             raise ValueError(fault)
@@ -174,9 +174,11 @@ class RunSpec(Settings):
         return self.network.patience or (600 if self.is_guarded else None)
 
     def slowdown(self, node: int) -> float:
-        return (
-            1 if {self.name(node), str(node)}.isdisjoint(self.network.stragglers) else self.network.slowdown
-        )
+        is_slow = any(self._answers_to(node, straggler) for straggler in self.network.stragglers)
+        return self.network.slowdown if is_slow else 1
+
+    def _answers_to(self, node: int, text: str) -> bool:
+        return text in (self.name(node), str(node))
 
     def chosen(self, members: list[int] | None) -> list[int]:
         """The members that a host is asked to run, in order; by default, all."""

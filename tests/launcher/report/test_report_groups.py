@@ -9,7 +9,7 @@ from written_runs import WrittenRun, column, named, page_of, report, tidy
 from launcher.sweep.facets import differing, facets
 from launcher.sweep.identity import digest_of, setup_digest
 from launcher.sweep.manifest import Entry, Manifest
-from protocol.config.presets import CODED_RELAY, PAIR_PRESETS, PRESETS, overlay
+from protocol.config.presets import overlay, preset_of
 from protocol.config.spec import RunSpec
 
 
@@ -68,14 +68,16 @@ def test_a_class_that_one_seed_lost_is_not_averaged_away(tmp_path):
     assert column(page.contents.results[1], "worst class") == ["0.0"]
 
 
-def test_a_name_leaves_out_what_relays_codec_implies():
-    def run(method, *presets):
+@pytest.mark.parametrize(
+    ("variant", "key"), [({"coded": False}, "exchange.codec"), ({"plain": True}, "train.whiten")]
+)
+def test_a_name_leaves_out_what_a_variant_of_relay_implies(variant, key):
+    def run(method, **variant):
         given = {"id": "", "topology": "none", "nodes": 1, "edges": (), "method": method}
-        return facets(RunSpec.checked(overlay(PRESETS[method], *presets, given)))
+        return facets(RunSpec.checked(overlay(preset_of(method, **variant), given)))
 
-    relay = PAIR_PRESETS.get(("relay", "images"), {})
-    runs = [run("dpsgd"), run("relay", relay, CODED_RELAY), run("relay", relay)]
-    assert differing(runs[:2]) == ["method"] and differing(runs) == ["method", "exchange.codec"]
+    runs = [run("dpsgd"), run("relay"), run("relay", **variant)]
+    assert differing(runs[:2]) == differing(runs[::2]) == ["method"] and differing(runs) == ["method", key]
 
 
 @pytest.fixture
