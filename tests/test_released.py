@@ -1,9 +1,10 @@
 """What a release stored opens in this one. Never remake an archive in released/: its release wrote it.
 
-format-1.tar.xz is from ff665b3, and format-2.tar.xz from d1ac493. Each has one run of three `relay` peers,
-one of which leaves: `finished` whole, and stopped near round 30 as a sweep, three hosts' bundles, a Compose
-project and a Slurm job. The second also has two members' stopped bundles with their own rows of Fisher's
-irises.
+format-1.tar.xz is from ff665b3, format-2.tar.xz from d1ac493, and format-3.tar.xz from f5245cd. Each has one
+run of three `relay` peers, one of which leaves: `finished` whole, and stopped near round 30 as a sweep, three
+hosts' bundles, a Compose project and a Slurm job. The second also has two members' stopped bundles with their
+own rows of Fisher's irises. The third has a stopped group of a founder and an invited member, who hold some
+of the digits under a privacy budget.
 """
 
 import json
@@ -21,11 +22,12 @@ from running import COMMAND, events, launcher, start, states, summary, weights
 from launcher import api
 from launcher.runs.ports import reserve_ports
 from peer.data.images import load
+from protocol.record.folder import RunFolder
 
 ARCHIVES = Path(__file__).with_name("released")
 
 
-@pytest.fixture(params=[1, 2], ids="format-{}".format)
+@pytest.fixture(params=[1, 2, 3], ids="format-{}".format)
 def stored(request, tmp_path):
     with tarfile.open(ARCHIVES / f"format-{request.param}.tar.xz") as packed:
         packed.extractall(tmp_path)
@@ -41,19 +43,24 @@ def addresses():
 
 
 def assert_went_on_as_the_release_would(run, stored, earliest=30):
-    """Other processors round otherwise. Losing a link's drift term moves the weights by over 0.01."""
+    """Other processors round otherwise. Losing a link's drift term moves the weights by over 0.01.
+
+    In format 3, the codec's coarse steps and whitening's random probe let the weights part a little further.
+    """
+    leeway = 1e-4 if RunFolder(run).read_spec().version < 3 else 5e-3
     assert states(run) == ["finished", "finished", "left"]
     assert events(run, 0, "start")[1]["round"] >= earliest
     assert len(events(run, 0, "condensed")) == 1 and len(events(run, 0, "set")) == 2
     for name, expected in weights(stored / "finished", 0).items():
-        assert weights(run, 0)[name] == pytest.approx(expected, abs=1e-4)
+        assert weights(run, 0)[name] == pytest.approx(expected, abs=leeway)
 
 
 def test_a_stopped_sweep_is_reported_resumed_and_exported(stored):
     (run,) = (path.parent for path in stored.glob("runs/grid/*/run.json"))
     sets = {path: path.read_bytes() for path in run.rglob("*.npz")}
     assert "interrupted at round" in launcher("report", "runs/grid", cwd=stored).stderr
-    assert "keep that release's defaults" in launcher("sweep", "grid.toml", cwd=stored).stderr
+    said = launcher("sweep", "grid.toml", cwd=stored).stderr
+    assert ("keep that release's defaults" in said) == (RunFolder(run).read_spec().version < 3)
     assert "1 finished, 0 to run" in launcher("sweep", "grid.toml", "--dry-run", cwd=stored).stdout
     assert_went_on_as_the_release_would(run, stored)
     assert {path: path.read_bytes() for path in run.rglob("*.npz")} == sets
@@ -113,7 +120,26 @@ def test_members_with_their_own_data_go_on_and_are_told_that_there_is_no_guarant
     assert events(stored / "private/run", 0, "start")[1]["round"] >= 30 and result["accuracy"]["mean"] > 80
 
 
-@pytest.mark.parametrize(("stored", "damaged"), [(1, True), (2, False)], indirect=["stored"])
+@pytest.mark.parametrize("stored", [3], indirect=True)
+def test_a_private_group_goes_on_and_pays_only_for_its_last_scores(stored):
+    ledgers = {path: json.loads(path.read_text()) for path in stored.glob("group/*/run/peers/*/ledger.json")}
+    joining = [
+        subprocess.Popen([*COMMAND, "join", f"group/{name}", "--data", f"sites/{name}.npz"], cwd=stored)
+        for name in ("north", "south")
+    ]
+    assert [process.wait() for process in joining] == [0, 0]
+    assert len(ledgers) == 2
+    for path, before in ledgers.items():
+        now = json.loads(path.read_text())
+        assert now["releases"][:-1] == before["releases"] and now["releases"][-1]["samples"] == "test"
+        assert now["epsilon"] == before["epsilon"] <= 8
+    launcher("collect", stored / "group/north", stored / "group/south/outbox")
+    run = stored / "group/north/run"
+    assert states(run) == ["finished"] * 2 and events(run, 0, "start")[1]["round"] >= 30
+    assert [event["origin"] for event in events(run, 0, "set")] == [summary(run)["peers"][1]["id"]]
+
+
+@pytest.mark.parametrize(("stored", "damaged"), [(1, True), (2, False), (3, False)], indirect=["stored"])
 def test_a_compose_files_commands_go_on(stored, addresses, damaged):
     services = yaml.safe_load((stored / "compose/compose.yaml").read_text())["services"]
 
