@@ -8,7 +8,6 @@ same directions, and so still head for the minimum of their summed losses.
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -45,6 +44,12 @@ def weight_of(layer: nn.Module) -> Tensor | None:
     if isinstance(layer, nn.MultiheadAttention):
         return layer.in_proj_weight
     return layer.weight if isinstance(layer, nn.Linear | Convolution) else None
+
+
+def attended_values(layer: nn.MultiheadAttention, inputs: Tensor) -> Tensor:
+    """They stand in for the inputs of `layer.out_proj`, which are their means, and which no hook sees."""
+    bias = None if layer.in_proj_bias is None else layer.in_proj_bias.chunk(3)[2]
+    return functional.linear(inputs, layer.in_proj_weight.chunk(3)[2], bias)
 
 
 def input_rows(layer: nn.Module, inputs: Tensor, channels_last: bool, most: int) -> Tensor:
@@ -152,20 +157,20 @@ class WhitenedGradient(Method):
         """The model takes the probe in batches like a step's, so that it needs no more memory than a step."""
         size = max(2, self.run.train.batch_size + self.run.synthetic.batch_size)
         batches = probe.tensor_split(math.ceil(len(probe) / size))
+        places = {layer: place for place, (layer, _) in enumerate(self._layers)}
         found: dict[int, list[Tensor]] = defaultdict(list)
 
-        def collect(place: int, layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        def collect(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
             if not arguments or not arguments[0].numel():  # it was called by keyword, or for no sample
                 return
-            gradient = self._layers[place][1]
+            if isinstance(layer, nn.MultiheadAttention) and layer.out_proj in places and len(arguments) > 2:
+                collect(layer.out_proj, (attended_values(layer, arguments[2]),))
+            gradient = self._layers[places[layer]][1]
             rows = input_rows(layer, arguments[0], not gradient.is_contiguous(), MOST_ROWS // len(batches))
             if rows.shape[1] == gradient[0].numel():
-                found[place].append(rows)
+                found[places[layer]].append(rows)
 
-        hooks = [
-            layer.register_forward_pre_hook(partial(collect, place))
-            for place, (layer, _) in enumerate(self._layers)
-        ]
+        hooks = [layer.register_forward_pre_hook(collect) for layer in places]
         for batch in batches:
             self.model(self.task.inputs(batch))
         for hook in hooks:

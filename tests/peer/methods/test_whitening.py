@@ -1,3 +1,4 @@
+import copy
 import json
 import weakref
 
@@ -47,6 +48,34 @@ def test_a_layers_rows_times_its_weights_are_its_outputs(layer, shape, layout):
     weights = layer.weight.detach().contiguous(memory_format=layout)
     made = input_rows(layer, inputs, layout == torch.channels_last, 512) @ unit_rows(weights).T
     assert (made - layer(inputs).flatten()).abs().amin(1).max() < 1e-5
+
+
+class Attending(nn.Module):
+    """Each picture is one token, which attends to itself alone."""
+
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(64, 2, batch_first=True)
+
+    def forward(self, pictures):
+        tokens = pictures.reshape(-1, 1, 64)
+        return self.attention(tokens, tokens, tokens)[0][:, 0, :3]
+
+
+def test_attentions_output_layer_is_damped_by_its_own_inputs():
+    data, module = shard(8), Attending()
+    plain, whitened = (
+        linear_learner(data, copy.deepcopy(module), train={"whiten": rank, "lr": 1}) for rank in (0, 64)
+    )
+    rows = torch.from_numpy(data.inputs).flatten(1) / 127.5 - 1
+    rows = rows @ module.attention.in_proj_weight[128:].detach().T
+    moves = []
+    for learner in (plain, whitened):
+        learner.train(0, 1, [], ())
+        moves.append(
+            (learner.model.module.attention.out_proj.weight - module.attention.out_proj.weight).detach()
+        )
+    assert moves[1] == pytest.approx(moves[0] @ torch.linalg.inv(torch.eye(64) + rows.T @ rows / 8), abs=1e-5)
 
 
 def test_measurements_grow_rare():
