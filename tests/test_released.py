@@ -59,8 +59,7 @@ def test_a_stopped_sweep_is_reported_resumed_and_exported(stored):
     (run,) = (path.parent for path in stored.glob("runs/grid/*/run.json"))
     sets = {path: path.read_bytes() for path in run.rglob("*.npz")}
     assert "interrupted at round" in launcher("report", "runs/grid", cwd=stored).stderr
-    said = launcher("sweep", "grid.toml", cwd=stored).stderr
-    assert ("keep that release's defaults" in said) == (RunFolder(run).read_spec().version < 3)
+    assert "keep that release's defaults" in launcher("sweep", "grid.toml", cwd=stored).stderr
     assert "1 finished, 0 to run" in launcher("sweep", "grid.toml", "--dry-run", cwd=stored).stdout
     assert_went_on_as_the_release_would(run, stored)
     assert {path: path.read_bytes() for path in run.rglob("*.npz")} == sets
@@ -135,7 +134,9 @@ def test_a_private_group_goes_on_and_pays_only_for_its_last_scores(stored):
         assert now["epsilon"] == before["epsilon"] <= 8
     launcher("collect", stored / "group/north", stored / "group/south/outbox")
     run = stored / "group/north/run"
-    assert states(run) == ["finished"] * 2 and events(run, 0, "start")[1]["round"] >= 30
+    before, after = events(run, 0, "start")
+    assert states(run) == ["finished"] * 2 and after["round"] >= 30
+    assert after["run"] == before["run"]  # which ends in the digest that its members and invitations hold
     assert [event["origin"] for event in events(run, 0, "set")] == [summary(run)["peers"][1]["id"]]
 
 

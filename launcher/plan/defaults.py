@@ -30,12 +30,15 @@ def with_defaults(asked: Tree, questions: Questions, plain: bool = False) -> Tre
         bases[role], users_layers = _layers_of(role, name, questions)
         layers += users_layers
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
+    chosen = reduce(request.stack, [*layers, asked], {})
     preset = preset_of(
         **bases,
         plain=plain,
         pretrained=bool(request.value_at(asked, "model.pretrained")),
-        coded=_may_be_coded(reduce(request.stack, [*layers, asked], {})),
+        coded=_may_be_coded(chosen),
     )
+    if not _may_be_boosted(chosen):
+        preset = overlay(preset, {"train": {"boost": 1}})
     defaults = reduce(request.stack, [preset, *layers, of_the_data])
     defaults = overlay(defaults, encoder_defaults(request.stack(defaults, asked) | own))
     return _following(overlay(request.stack(defaults, asked), own), asked, defaults)
@@ -44,6 +47,11 @@ def with_defaults(asked: Tree, questions: Questions, plain: bool = False) -> Tre
 def _may_be_coded(tree: Tree) -> bool:
     fits = (request.value_at(tree, f"exchange.{key}") in (None, need) for key, need in CODEC_NEEDS.items())
     return request.value_at(tree, "exchange.codec") != "dense" and all(fits)
+
+
+def _may_be_boosted(tree: Tree) -> bool:
+    """A rate that somebody chose is taken as it is."""
+    return request.value_at(tree, "train.lr") is None and request.value_at(tree, "train.whiten") != 0
 
 
 def _from_the_data(asked: Tree, questions: Questions) -> Tree:

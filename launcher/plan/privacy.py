@@ -65,6 +65,7 @@ def suited_to_budget(settings: Settings, asked: Tree, questions: Questions) -> S
             changes["train.whiten"] = 0
         if settings.training_share == 1 and train.optimizer == "sgd" and not train.averaging:
             changes["train.lr"] = round(STEP_LENGTH * (1 - train.momentum) / settings.privacy.clip, 8)
+    changes = changes | {"train.boost": 1}  # the rates above were chosen without it
     chosen = [asked]
     for role in settings.plugins.keys() & {"method", "task"}:
         chosen += map(request.layer, questions.describe(role, getattr(settings, role)).defaults)

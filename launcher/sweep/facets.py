@@ -40,7 +40,7 @@ _BARE = ("method", "task", "dataset", "classes", "model", "partition", "topology
 _WITHOUT = {"churn": "no churn", "classes": "all classes", "pretrained": "from scratch"}
 # What a setting follows from, where the user does not give it.
 _FOLLOWS = {"rounds": ("epochs",), "eval_every": ("epochs", "rounds"), "topology": ("degree",)}
-_FOLLOWS |= {"schedule": ("churn",)}
+_FOLLOWS |= {"schedule": ("churn",), "train.boost": ("lr", "epsilon", "train.whiten")}
 _VARIANT_KEYS = ("train.whiten", "exchange.codec")  # they tell variants apart, so no variant implies them
 
 

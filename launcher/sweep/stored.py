@@ -22,7 +22,11 @@ from protocol.record.events import Ready
 from protocol.record.folder import RunFolder
 
 FORMER_MIRRORING = "former-mirroring"  # a kind of warning
-BEFORE_FORMAT_3: Tree = {"exchange": {"codec": "dense"}, "train": {"distil": 0}}  # and nothing was whitened
+# How each format's defaults differ from those of the next. Before format 3, nothing was whitened either.
+FORMER_DEFAULTS: dict[int, Tree] = {
+    3: {"train": {"boost": 1}},
+    2: {"exchange": {"codec": "dense"}, "train": {"distil": 0}},
+}
 
 
 class StoredRuns:
@@ -51,11 +55,12 @@ class StoredRuns:
         """The cell under an earlier release's defaults, where only such a run of it is stored."""
         if not self._formats or self.folder_of(today):
             return None
-        asked = overlay(BEFORE_FORMAT_3, asked)
-        for redraw in (False, True):  # its graph was redrawn if another method of the sweep needed that
-            then = plan(asked, questions, redraw=redraw, plain=True)
-            if self._format_of(then) == 2:
-                return then
+        for version, defaults in FORMER_DEFAULTS.items():
+            asked = overlay(defaults, asked)
+            for redraw in (False, True):  # its graph was redrawn if another method of the sweep needed that
+                then = plan(asked, questions, redraw=redraw, plain=version < 3)
+                if self._format_of(then) == version:
+                    return then
         return self._begun_under_format_1(asked, today, questions)
 
     def _format_of(self, planned: Plan) -> int | None:

@@ -190,6 +190,7 @@ class Learner:
         if (loss := self.method.train_step(batch)) is not None:
             self._loss.add_(loss.detach())
             self._has_loss = True
+        self.model.released = None
 
     @contextmanager
     def _unheard(self) -> Iterator[None]:

@@ -2,30 +2,30 @@
 
 Those few directions limit the rate of plain SGD, and in them peers with unlike classes disagree the most.
 Peers measure them on the synthetic sets. Since all hold the same sets and nearly the same model, all damp the
-same directions, and so still head for the minimum of their summed losses.
+same directions, and so still head for the minimum of their summed losses. `train.boost` then lengthens
+the steps of a model whose outputs they would hardly move.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from peer.api import Method, Peer, Received, Samples
 from peer.learning.batches import Stream
 from peer.learning.flat import in_memory_order
+from peer.learning.layer_inputs import collected_inputs, weight_of
 from peer.learning.state import buffers_kept, seeded
 
 PROBE_SAMPLES = 96  # on which the layers' inputs are measured
 MOST_ROWS = 512  # of one layer's inputs; a convolution has a row for each position in each sample
 LONGEST_STAGE = 50  # rounds between two measurements, once the model has settled
+STEEP = 100  # how far a whitened step of 1 moves an output, in a model whose steps need no boost
 UNMEASURED = 0.15  # of the rate, for biases, gains and whatever else has no measured inputs
-
-Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 
 def stage_of(round: int) -> int:
@@ -37,37 +37,6 @@ def stage_of(round: int) -> int:
 def unit_rows(gradient: Tensor) -> Tensor:
     """A view of a weight's gradient with a row for each unit, in the order in which it lies in memory."""
     return in_memory_order(gradient).view(len(gradient), -1)
-
-
-def weight_of(layer: nn.Module) -> Tensor | None:
-    """The weights that multiply the layer's first argument, if it is of a known kind."""
-    if isinstance(layer, nn.MultiheadAttention):
-        return layer.in_proj_weight
-    return layer.weight if isinstance(layer, nn.Linear | Convolution) else None
-
-
-def attended_values(layer: nn.MultiheadAttention, inputs: Tensor) -> Tensor:
-    """They stand in for the inputs of `layer.out_proj`, which are their means, and which no hook sees."""
-    bias = None if layer.in_proj_bias is None else layer.in_proj_bias.chunk(3)[2]
-    return functional.linear(inputs, layer.in_proj_weight.chunk(3)[2], bias)
-
-
-def input_rows(layer: nn.Module, inputs: Tensor, channels_last: bool, most: int) -> Tensor:
-    """Some of the vectors that a unit of the layer multiplies by its weights."""
-    if not isinstance(layer, Convolution):
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        return rows[torch.randperm(len(rows))[:most]]
-    axes = len(layer.kernel_size)
-    windows = functional.pad(inputs, layer._reversed_padding_repeated_twice)
-    windows = windows.reshape(-1, layer.in_channels // layer.groups, *windows.shape[-axes:])
-    for axis, (size, step, gap) in enumerate(
-        zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
-    ):
-        windows = windows.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
-    windows = windows.movedim(1, -1 if channels_last else 1 + axes)  # samples and positions now come first
-    places = windows.shape[: 1 + axes]
-    chosen = np.unravel_index(torch.randint(places.numel(), (most,)).numpy(), places)
-    return windows[tuple(map(torch.from_numpy, chosen))].flatten(1)
 
 
 def damping(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -103,6 +72,7 @@ class WhitenedGradient(Method):
         widths = [gradient[0].numel() for _, gradient in self._layers]
         self._directions = [self.rate.new_zeros(width, min(width, self.run.train.whiten)) for width in widths]
         self._scales = [self.rate.new_full((), UNMEASURED) for _ in widths]
+        self._boost = self.rate.new_ones(())
         self._measured_stage: int | None = None
         self._sets: Mapping[int, Samples] = {}
         self._own_samples: list[Samples] = []  # they stand in where no member has a set
@@ -125,6 +95,12 @@ class WhitenedGradient(Method):
         self._measured_stage = None
 
     def adjust_gradient(self) -> None:
+        self._whiten_gradient()
+        if self.run.train.boost > 1:
+            self.model.gradient.mul_(self._boost)
+        super().adjust_gradient()
+
+    def _whiten_gradient(self) -> None:
         for (_, gradient), directions, scale in zip(
             self._layers, self._directions, self._scales, strict=True
         ):
@@ -132,7 +108,6 @@ class WhitenedGradient(Method):
             rows.addmm_(rows @ directions, directions.T, alpha=-1).mul_(scale)
         if self._others:
             torch._foreach_mul_(self._others, UNMEASURED)
-        super().adjust_gradient()
 
     def _measure_if_due(self) -> None:
         stage = stage_of(self.round.index)
@@ -145,37 +120,35 @@ class WhitenedGradient(Method):
         augmentation = self.task.augmentation(synthetic=bool(shared))
         probe = Stream(_drawn_from(pools, random), PROBE_SAMPLES, augmentation, self.model.device)
         probe.plan.copy_(torch.from_numpy(probe.draw(1, random)[0]))
-        with seeded(stage), buffers_kept(self.model.module), torch.no_grad():
-            for place, parts in self._rows_by_layer(probe.load()[0]).items():
-                # Rows that are not finite are left to the step's loss, which tells of the divergence.
-                if (rows := torch.cat(parts)).isfinite().all():
-                    found, scale = damping(rows, self._directions[place].shape[1])
-                    self._directions[place].copy_(found)
-                    self._scales[place].copy_(scale)
-
-    def _rows_by_layer(self, probe: Tensor) -> dict[int, list[Tensor]]:
-        """The model takes the probe in batches like a step's, so that it needs no more memory than a step."""
+        # In batches like a step's, the probe needs no more memory than a step.
         size = max(2, self.run.train.batch_size + self.run.synthetic.batch_size)
-        batches = probe.tensor_split(math.ceil(len(probe) / size))
-        places = {layer: place for place, (layer, _) in enumerate(self._layers)}
-        found: dict[int, list[Tensor]] = defaultdict(list)
+        batches = probe.load()[0].tensor_split(math.ceil(PROBE_SAMPLES / size))
+        with seeded(stage), buffers_kept(self.model.module):
+            self._measure_inputs(batches)
+            if self.run.train.boost > 1:
+                self._measure_boost(batches[0])
 
-        def collect(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-            if not arguments or not arguments[0].numel():  # it was called by keyword, or for no sample
-                return
-            if isinstance(layer, nn.MultiheadAttention) and layer.out_proj in places and len(arguments) > 2:
-                collect(layer.out_proj, (attended_values(layer, arguments[2]),))
-            gradient = self._layers[places[layer]][1]
-            rows = input_rows(layer, arguments[0], not gradient.is_contiguous(), MOST_ROWS // len(batches))
-            if rows.shape[1] == gradient[0].numel():
-                found[places[layer]].append(rows)
+    @torch.no_grad()
+    def _measure_inputs(self, batches: Sequence[Tensor]) -> None:
+        with collected_inputs(dict(self._layers), MOST_ROWS // len(batches)) as collected:
+            for batch in batches:
+                self.model(self.task.inputs(batch))
+        for (layer, _), directions, scale in zip(self._layers, self._directions, self._scales, strict=True):
+            # Rows that are not finite are left to the step's loss, which says that the model has diverged.
+            if collected[layer] and (rows := torch.cat(collected[layer])).isfinite().all():
+                new_directions, new_scale = damping(rows, directions.shape[1])
+                directions.copy_(new_directions)
+                scale.copy_(new_scale)
 
-        hooks = [layer.register_forward_pre_hook(collect) for layer in places]
-        for batch in batches:
-            self.model(self.task.inputs(batch))
-        for hook in hooks:
-            hook.remove()
-        return found
+    def _measure_boost(self, batch: Tensor) -> None:
+        """Pull each sample's outputs in a random direction, and see how far a whitened step moves them."""
+        outputs = self.model(self.task.inputs(batch)).reshape(len(batch), -1)
+        pulls = functional.normalize(torch.randn(outputs.shape)).to(outputs)
+        self.model.backward((outputs * pulls).sum())
+        plain = self.model.gradient.clone()
+        self._whiten_gradient()
+        steepness = plain.dot(self.model.gradient) / len(batch)
+        self._boost.copy_((STEEP / steepness).sqrt().nan_to_num(1).clamp(1, self.run.train.boost))
 
 
 def _drawn_from(pools: Sequence[Samples], random: np.random.Generator) -> Samples:

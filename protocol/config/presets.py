@@ -44,6 +44,7 @@ PRESETS: dict[str, Tree] = {
                 "clip": 10,
                 "weight_decay": 0.001,
                 "whiten": 32,
+                "boost": 4,
                 "averaging": 0.1,
                 "settle": 40,
                 "drift": 0.7,
@@ -97,6 +98,7 @@ LORA: Tree = {"model": {"freeze": False, "features": False}, "train": {"centre":
 _RELAY_ON_NUMBERS: Tree = {
     "train": {
         "lr": 0.3,
+        "boost": 1,
         "batch_size": 48,
         "clip": 3,
         "weight_decay": 0,
@@ -118,7 +120,7 @@ _RELAY_FINE_TUNING: Tree = {"train": {"weight_decay": 0}}
 # `relay` without whitening, for long runs and encoders. Formats 1 and 2 had it for all runs, so a sweep that
 # was begun then finds its runs by these values.
 _PLAIN: Tree = {
-    "train": {"lr": 0.05, "warmup": 30, "clip": 30, "whiten": 0, "settle": 0, "weight_decay": 0},
+    "train": {"lr": 0.05, "warmup": 30, "clip": 30, "whiten": 0, "boost": 1, "settle": 0, "weight_decay": 0},
     "synthetic": {"fade": 0},
 }
 _PLAIN_RELAY: dict[str, Tree] = {

@@ -82,6 +82,7 @@ class TrainSettings(Strict):
     weight_decay: Weight = 0
     prior: Weight = 0  # weight decay of this over the number of samples, which small data sets need
     whiten: int = Field(default=0, ge=0, le=256)  # directions of each layer's inputs that are damped
+    boost: float = Field(default=1, ge=1, le=100)  # how many times a flat model's whitened steps may grow
     centre: bool = False  # the gradients
     averaging: Share = 0  # how fast the model follows the iterate that is stepped and mixed; 0: it is that
     settle: int = Field(default=0, ge=0)  # rounds, in which the model follows faster than `averaging`
@@ -229,6 +230,8 @@ class Settings(Strict):
             raise ValueError(
                 "train.drift, train.averaging, exchange.momentum and exchange.gain need synchronous rounds"
             )
+        if self.train.boost > 1 and not self.train.whiten:
+            raise ValueError("train.boost lengthens whitened steps, so it needs train.whiten")
         if self.exchange.partners != "all" and self.exchange.strategy != "rounds":
             raise ValueError(f"exchange.partners does not go with the {self.exchange.strategy} strategy")
         if self.exchange.overlap and self.exchange.strategy != "rounds":

@@ -13,7 +13,7 @@ from protocol.config.settings import Settings
 from protocol.config.strict import Strict
 from protocol.errors import InputError
 
-FORMAT = 3  # of the run folder, and of everything stored in it
+FORMAT = 4  # of the run folder, and of everything stored in it
 MAX_MEMBERS = 1000  # of an open run, at one time
 MAX_MEMBERS_EVER = 4096
 

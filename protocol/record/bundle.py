@@ -13,6 +13,7 @@ from protocol.config.names import is_hub_model
 from protocol.config.plugin import plugin_of
 from protocol.config.sizes import Sizes
 from protocol.config.spec import RunSpec
+from protocol.record import migration
 from protocol.record.folder import RunFolder
 
 OWN_DATA = "private"  # in `data.folders`: the member names its source when it joins
@@ -119,7 +120,7 @@ def agreed_settings(spec: RunSpec) -> list[object]:
     model = "" if is_hub_model(spec.model.name) else spec.model.name  # the initial model holds its digest
     named = (model, spec.method, spec.task, spec.exchange.codec)
     code = [plugin.function if (plugin := plugin_of(name)) else name for name in named]
-    return [spec.model_dump(exclude=_LOCAL), code]
+    return [migration.settings_as_agreed(spec.version, spec.model_dump(exclude=_LOCAL)), code]
 
 
 def sealed_id(spec: RunSpec, sizes: Sizes, files: Iterable[bytes]) -> str:

@@ -37,6 +37,13 @@ def checkpoint_state(version: int, state: dict[str, Any], tensors: list[str]) ->
     return state | {"node": node, "learner": learner | {"method": method}}
 
 
+def settings_as_agreed(version: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """Without what format 4 added, so that an earlier run's digests and invitations still hold."""
+    if version > 3:
+        return settings
+    return settings | {"train": {key: value for key, value in settings["train"].items() if key != "boost"}}
+
+
 def inputs_file(version: int) -> str:
     """The name of the inputs in a bundle's shard."""
     return "images.npy" if version == 1 else "inputs.npy"

@@ -80,3 +80,19 @@ def test_a_warning_of_the_plan_is_shown_once_and_kept(tmp_path):
 def test_relay_whitens_only_in_short_runs_without_an_encoder(asked, whitens):
     train = plan(request.layer(asked)).spec.train
     assert (bool(train.whiten), train.lr, train.distil) == (whitens, 0.12 if whitens else 0.05, 1)
+
+
+@pytest.mark.parametrize(
+    ("asked", "boost"),
+    [
+        ({}, 4),
+        ({"lr": 0.3}, 1),
+        ({"lr": 0.3, "train.boost": 2}, 2),
+        ({"train.whiten": 0}, 1),
+        ({"rounds": 3000}, 1),
+        ({"epsilon": 8}, 1),
+    ],
+)
+def test_only_relays_own_whitened_rate_is_boosted(asked, boost):
+    train = plan(request.layer(asked)).spec.train
+    assert train.boost == boost

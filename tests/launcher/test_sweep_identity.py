@@ -11,7 +11,7 @@ from launcher.plan import request
 from launcher.plan.planning import plan
 from launcher.sweep.cells import notes, plan_cells
 from launcher.sweep.identity import digest_of, forget_contents, setup_digest
-from launcher.sweep.stored import BEFORE_FORMAT_3
+from launcher.sweep.stored import FORMER_DEFAULTS
 from protocol.config.presets import overlay
 from protocol.errors import InputError
 from protocol.record.code import helpers_of
@@ -89,7 +89,7 @@ def test_methods_with_and_without_repair_stay_paired(tmp_path):
 def store_as_format_1(folder, text, channels, version=1):
     """As that release planned it; and with another start of its digest, as fewer settings gave."""
     (folder / "then.toml").write_text(text + '\ntrain.flip = "none"')
-    asked = overlay(BEFORE_FORMAT_3, request.gather(folder / "then.toml", ["train.flip=none"]))
+    asked = overlay(FORMER_DEFAULTS[2], request.gather(folder / "then.toml", ["train.flip=none"]))
     planned = plan(asked, redraw=True, plain=True)
     spec = planned.spec.model_copy(update={"version": version, "warnings": ()})
     run = RunFolder(folder / "out" / f"relay_00000000{digest_of(spec, setup_digest(spec, None)).files}")

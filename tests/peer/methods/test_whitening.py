@@ -8,7 +8,8 @@ import torch
 from learners import gradient, linear_learner, shard
 from torch import nn
 
-from peer.methods.whitening import PROBE_SAMPLES, damping, input_rows, stage_of, unit_rows
+from peer.learning.layer_inputs import input_rows
+from peer.methods.whitening import PROBE_SAMPLES, STEEP, damping, stage_of, unit_rows
 
 
 def preconditioner(rows, rank):
@@ -76,6 +77,32 @@ def test_attentions_output_layer_is_damped_by_its_own_inputs():
             (learner.model.module.attention.out_proj.weight - module.attention.out_proj.weight).detach()
         )
     assert moves[1] == pytest.approx(moves[0] @ torch.linalg.inv(torch.eye(64) + rows.T @ rows / 8), abs=1e-5)
+
+
+class Scaled(nn.Module):
+    """Its outputs, and so its gradients, are `factor` times those of a linear layer."""
+
+    def __init__(self, factor):
+        super().__init__()
+        self.factor, self.layer = factor, nn.Linear(64, 3, bias=False)
+        nn.init.zeros_(self.layer.weight)
+
+    def forward(self, pictures):
+        return self.factor * self.layer(pictures.flatten(1))
+
+
+@pytest.mark.parametrize("factor", [0.1, 1, 30])
+def test_a_flat_models_steps_are_boosted_and_a_steep_ones_are_not(factor):
+    """On average, a whitened step of 1 moves a linear layer's output by the trace of A (I + A)⁻¹."""
+    data, lengths = shard(PROBE_SAMPLES), []
+    for most in (1, 8):
+        learner = linear_learner(data, Scaled(factor), train={"whiten": 64, "boost": most, "batch_size": 96})
+        learner.train(0, 1, [], ())
+        lengths.append(float(learner.model.values.norm()))
+    rows = data.inputs.reshape(len(data), -1) / 127.5 - 1
+    moments = np.linalg.eigvalsh(rows.T @ rows / len(rows))
+    expected = np.sqrt(STEEP / (moments / (1 + moments)).sum()) / factor
+    assert lengths[1] / lengths[0] == pytest.approx(expected.clip(1, 8), rel=0.2 if factor == 1 else 1e-4)
 
 
 def test_measurements_grow_rare():
