@@ -40,8 +40,8 @@ def check_memory(
     if need > (available := available_memory()):
         raise InputError(
             f"{len(nodes)} peers with {spec.model.name} would need about {need / GIB:.1f} GiB of memory, and "
-            f"{available / GIB:.1f} GiB is available; lower --nodes, --degree or --batch-size, "
-            "set model.freeze=true, or spread the run over machines"
+            f"{available / GIB:.1f} GiB is available; lower --nodes, --degree, --batch-size or "
+            "synthetic.budget, set model.freeze=true, or spread the run over machines"
         )
 
 
