@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from peer.data.records import Samples
 from peer.learning.flat import FlatModel
 from peer.learning.models import main_output
-from peer.learning.spectral import fastest_form
 from peer.learning.state import buffers_kept
 from peer.tasks.task import Task
 
@@ -47,7 +46,7 @@ def predictions_of(module: nn.Module, task: Task, inputs: np.ndarray) -> Tensor:
 
 def evaluate(model: FlatModel, task: Task, samples: Samples) -> dict[str, Any]:
     """The task's metrics, and the mean `loss`. A number that is not finite becomes None."""
-    module = fastest_form(model.module.eval(), task, model.device)
+    module = model.module.eval()
     outputs, labels = outputs_of(module, task, samples.inputs, model.device), torch.from_numpy(samples.labels)
     model.train()
     with torch.inference_mode():

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from peer.learning import models
 from peer.learning.precision import set_precision
+from peer.learning.spectral import convolve_spectrally, is_faster_spectrally
 from protocol.config.settings import ModelSettings
 
 ALIGNMENT = 4  # numbers; cuDNN fails on a tensor that does not start at a multiple of 16 bytes
@@ -38,6 +39,8 @@ class FlatModel:
         self._channels_last = models.layout_of(settings.name) == torch.channels_last
         self.module = module.to(device)
         set_precision(module, settings.precision, device)
+        if is_faster_spectrally(settings, device):
+            convolve_spectrally(module)
         self._trained = models.head(module) if settings.freeze else module
         if settings.freeze:
             module.requires_grad_(False)

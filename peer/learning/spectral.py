@@ -1,19 +1,22 @@
-"""Scores LeNet with a third of the multiplications, by doing its wide convolutions in the Fourier domain.
+"""Does LeNet's two wide convolutions in the Fourier domain, with a third of the multiplications.
 
-The transforms are small matrix products. Outputs differ from the direct ones only by rounding.
+The transforms are small matrix products. Outputs and gradients differ from the direct ones only by rounding.
 """
 
 import math
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
-from peer.tasks.task import Task
+from protocol.config.settings import ModelSettings
 
-SIDES = range(24, 33)  # of pictures. Smaller ones gain nothing, and the transforms grow with the side's cube
-WIDE_LAYERS = {"conv2": 2, "conv3": 4}  # and how many times smaller than the picture their inputs are
+SIDES = range(6, 17)  # of a layer's inputs. Smaller ones gain nothing; the transforms grow with the cube
+LEAST_BATCH = 8  # over which the kernel's transform pays off
 
 
+@cache
+@torch.inference_mode(False)  # training reuses what scoring may have asked for first
 def transforms(side: int, taps: int) -> tuple[Tensor, Tensor, Tensor]:
     """X, K and Y such that Yᵀ (X x * K k) is the padded correlation of a row x with a kernel k.
 
@@ -36,47 +39,37 @@ def transforms(side: int, taps: int) -> tuple[Tensor, Tensor, Tensor]:
     return of_inputs, of_kernel, of_outputs
 
 
-def _along_both(matrix: Tensor, square: Tensor) -> Tensor:
-    """Transform the first two axes. The others become one."""
-    return matrix @ (matrix @ square.reshape(len(square), -1)).view(len(matrix), len(square), -1)
+def _transformed(matrix: Tensor, square: Tensor) -> Tensor:
+    """Along the first two axes; the others become one. The larger half of the work is batched."""
+    rows, side = matrix.shape
+    if rows > side:
+        half = (matrix @ square.reshape(side, -1)).view(rows, side, -1)
+        return torch.bmm(matrix.expand(rows, -1, -1), half)
+    half = torch.bmm(matrix.expand(side, -1, -1), square.view(side, side, -1))
+    return (matrix @ half.view(side, -1)).view(rows, rows, -1)
 
 
-class SpectralConvolution(nn.Module):
-    """A snapshot of a convolution that keeps the size of its square inputs."""
-
-    def __init__(self, layer: nn.Conv2d, side: int) -> None:
-        super().__init__()
-        assert layer.bias is not None
-        self._of_inputs, of_kernel, self._of_outputs = transforms(side, layer.kernel_size[0])
-        kernel = layer.weight.detach().permute(2, 3, 1, 0)
-        self._kernel = _along_both(of_kernel, kernel).view(-1, *kernel.shape[2:])
-        self._bias = layer.bias.detach()
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        count, channels, side, _ = inputs.shape
-        rows = len(self._of_inputs)
-        products = (
-            _along_both(self._of_inputs, inputs.permute(2, 3, 0, 1)).view(-1, count, channels) @ self._kernel
-        )
-        outputs = _along_both(self._of_outputs.T, products.view(rows, rows, -1)).view(side, side, count, -1)
-        return outputs.permute(2, 0, 1, 3).contiguous().add_(self._bias).permute(0, 3, 1, 2)
+def _convolved(layer: nn.Conv2d, inputs: Tensor) -> Tensor:
+    count, channels, height, side = inputs.shape
+    if count < LEAST_BATCH or height != side or side not in SIDES or inputs.dtype != torch.float32:
+        return nn.Conv2d.forward(layer, inputs)
+    assert layer.bias is not None
+    of_inputs, of_kernel, of_outputs = transforms(side, layer.kernel_size[0])
+    rows = len(of_inputs)
+    spectra = _transformed(of_inputs, inputs.permute(2, 3, 0, 1)).view(rows**2, count, channels)
+    kernel = _transformed(of_kernel, layer.weight.permute(2, 3, 1, 0)).view(rows**2, channels, -1)
+    outputs = _transformed(of_outputs.T, (spectra @ kernel).view(rows, rows, -1)).view(side, side, count, -1)
+    return (outputs.permute(2, 0, 1, 3).contiguous() + layer.bias).permute(0, 3, 1, 2)
 
 
-def fastest_form(module: nn.Module, task: Task, device: str) -> nn.Module:
-    """The module to score with. A user's code may have changed LeNet, or put hooks on it."""
-    is_plain_lenet = task.run.model.name == "lenet" and not task.run.plugins
-    # The gain has been measured with AVX2 alone. Wider registers do more for the direct way.
-    has_gain = device == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
-    match task.schema.shape:
-        case (_, height, width) if is_plain_lenet and has_gain and height == width and width in SIDES:
-            return spectral_lenet(module, width)
-    return module
+def convolve_spectrally(lenet: nn.Module) -> None:
+    """Only the inside of the two layers changes, so hooks and users' methods see LeNet as it is."""
+    for name, layer in lenet.named_children():
+        if name in ("conv2", "conv3") and isinstance(layer, nn.Conv2d):
+            layer.forward = partial(_convolved, layer)  # type: ignore[method-assign]
 
 
-def spectral_lenet(lenet: nn.Module, side: int) -> nn.Module:
-    layers = dict(lenet.named_children())
-    for name, shrunk in WIDE_LAYERS.items():
-        layer = layers[name]
-        assert isinstance(layer, nn.Conv2d)
-        layers[name] = SpectralConvolution(layer, side // shrunk)
-    return nn.Sequential(*layers.values())
+def is_faster_spectrally(settings: ModelSettings, device: str) -> bool:
+    """The gain has been measured with AVX2 alone. Wider registers do more for the direct way."""
+    is_plain_lenet = settings.name == "lenet" and settings.precision != "bfloat16"
+    return is_plain_lenet and device == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
