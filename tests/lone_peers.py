@@ -42,7 +42,7 @@ class LonePeer:
         self.folder = self.run.peer(0)
         self.folder.path.mkdir(parents=True, exist_ok=True)
         self.run.spec.write_text(self.spec.to_json())
-        self.sizes, _ = preflight(self.spec, self.run, shard, [])
+        self.sizes, *_ = preflight(self.spec, self.run, shard, [])
         store = Store(self.folder)
         store.open()
         context = Context(self.spec, self.sizes, self.run, 0, shard, Placement())

@@ -21,6 +21,7 @@ from peer.learning import hub
 from peer.learning.models import TORCHVISION_NAMES
 from peer.runtime.context import Context
 from peer.runtime.store import Store
+from peer.runtime.turns import Turns
 from protocol.config.spec import RunSpec
 from protocol.record.folder import RunFolder
 from protocol.record.resume import LifeStart
@@ -40,14 +41,15 @@ def prepare(
     shards = _open_shards(spec, run, nodes, dealt)
     example = max(shards.values(), key=lambda shard: len(shard.train))
     counts = [len(shard.train) for node, shard in shards.items() if node != spec.hub]
-    sizes, slices = ChildCall(
+    sizes, slices, short_of_memory = ChildCall(
         lambda: preflight(spec, run, example, nodes if training else [], counts), "building the model"
     ).result()
     placements = devices.place(sorted({*nodes, *sharers}), slices, devices.cores())
     if training:
         devices.check_modes(placements)
     listening = {node: address for node, address in enumerate(spec.addresses) if node not in spec.dial_out}
-    return {n: Context(spec, sizes, run, n, shards[n], placements[n], listening.get(n)) for n in nodes}
+    turns = Turns(devices.cores()) if short_of_memory else None
+    return {n: Context(spec, sizes, run, n, shards[n], placements[n], listening.get(n), turns) for n in nodes}
 
 
 def _open_shards(spec: RunSpec, run: RunFolder, nodes: list[int], given: Path | None) -> dict[int, Shard]:

@@ -32,7 +32,8 @@ def check_memory(
     nodes: Sequence[int],
     shard_sizes: Collection[int],
     device: str,
-) -> None:
+) -> bool:
+    """Refuses peers that cannot fit. True, if they would fill over half of it, and so should take turns."""
     each = PROCESS_BYTES[device] + LORA_BYTES * bool(spec.model.lora) + _set_bytes(spec, sizes, shard_sizes)
     if device == "cpu":
         each += _training_bytes(spec, task, model)
@@ -43,6 +44,7 @@ def check_memory(
             f"{available / GIB:.1f} GiB is available; lower --nodes, --degree, --batch-size or "
             "synthetic.budget, set model.freeze=true, or spread the run over machines"
         )
+    return need > available / 2
 
 
 def _training_bytes(spec: RunSpec, task: Task, model: FlatModel) -> int:

@@ -27,8 +27,8 @@ from protocol.record.folder import RunFolder
 
 def preflight(
     spec: RunSpec, run: RunFolder, shard: Shard, nodes: Sequence[int], shard_sizes: Collection[int] = ()
-) -> tuple[Sizes, list[str]]:
-    """The run's sizes, and the GPU slices that this machine's `nodes` share."""
+) -> tuple[Sizes, list[str], bool]:
+    """The run's sizes, the GPU slices that this machine's `nodes` share, and whether memory is short."""
     cards = torch.cuda.device_count() if spec.device != "cpu" and torch.cuda.is_available() else 0
     listing = devices.list_cards() if cards else ""
     slices = devices.find_slices(spec.device, cards, os.environ.get("CUDA_VISIBLE_DEVICES"), listing)
@@ -49,11 +49,11 @@ def preflight(
             f"the model takes {largest:,} bytes on the wire, above the message limit of "
             f"{spec.network.max_message:,}; raise network.max_message, or set model.wire=float16"
         )
-    check_memory(spec, task, model, sizes, nodes, shard_sizes, "cuda" if slices else "cpu")
+    short_of_memory = check_memory(spec, task, model, sizes, nodes, shard_sizes, "cuda" if slices else "cpu")
     if is_own_model(spec):  # only now that the batches are known to fit the memory
         with blamed_on(spec.task, spec.model.name):
             try_batches(task, model, shard.train, batches)
-    return sizes, slices
+    return sizes, slices, short_of_memory
 
 
 def _check_batch_normalization(spec: RunSpec, module: nn.Module, least_batch: int) -> None:

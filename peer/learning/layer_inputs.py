@@ -49,14 +49,17 @@ def collected_inputs(
     """Inside, each call of a layer adds up to `most` rows, laid out as its gradient is in memory."""
     collected: dict[nn.Module, list[Tensor]] = {layer: [] for layer in gradients}
 
+    def add_rows(layer: nn.Module, inputs: Tensor) -> None:
+        rows = input_rows(layer, inputs, not gradients[layer].is_contiguous(), most)
+        if rows.shape[1] == gradients[layer][0].numel():
+            collected[layer].append(rows)
+
     def collect(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         if not arguments or not arguments[0].numel():  # it was called by keyword, or for no sample
             return
         if isinstance(layer, nn.MultiheadAttention) and layer.out_proj in gradients and len(arguments) > 2:
-            collect(layer.out_proj, (attended_values(layer, arguments[2]),))
-        rows = input_rows(layer, arguments[0], not gradients[layer].is_contiguous(), most)
-        if rows.shape[1] == gradients[layer][0].numel():
-            collected[layer].append(rows)
+            add_rows(layer.out_proj, attended_values(layer, arguments[2]))
+        add_rows(layer, arguments[0])
 
     with ExitStack() as hooks:
         for layer in gradients:

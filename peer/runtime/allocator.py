@@ -16,6 +16,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """For the end of a phase whose peak will not come again."""
+    """For the end of a phase whose peak will not come again, or where memory is short."""
     if _LIBC:
         _LIBC.malloc_trim(0)

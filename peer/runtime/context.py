@@ -10,6 +10,7 @@ from peer.learning.flat import FlatModel
 from peer.plugins import place_of
 from peer.runtime.formats import read_tensors
 from peer.runtime.initial import local_buffers, restore
+from peer.runtime.turns import Turns
 from peer.tasks.registry import build_model, make_task
 from peer.tasks.task import Task
 from protocol.config.sizes import Sizes
@@ -26,6 +27,7 @@ class Context:
     shard: Shard
     placement: Placement
     address: Address | None = None  # where it listens; None if it only dials out
+    turns: Turns | None = None  # None: all this machine's peers may work at once
     signals_stop_all: bool = True  # or else they take out only this peer
 
     def load_model(self) -> tuple[Task, FlatModel]:

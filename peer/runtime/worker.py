@@ -7,6 +7,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -52,12 +53,14 @@ class Worker:
         threading.Thread(target=self._run, name="worker", daemon=True).start()
 
     def _run(self) -> None:
+        turns = self._context.turns
         try:
             self._report(self._prepare())
             while True:
                 job = self.jobs.get()
-                began = time.monotonic()
-                result = self._do(job)
+                with turns.taken() if turns and isinstance(job, _LARGE_JOBS) else nullcontext():
+                    began = time.monotonic()
+                    result = self._do(job)
                 if isinstance(job, a.TrainSteps) and self._slowdown > 1:
                     time.sleep((self._slowdown - 1) * (time.monotonic() - began))
                 self.seconds[_WORK_NAMES.get(type(job), type(job).__name__.lower())] += (
@@ -212,6 +215,8 @@ class Worker:
             self._store.log(e.Warned(topic="limit", text=f"peer {name}: member {other} {text}"))
         self._learner.limits.warnings.clear()
 
+
+_LARGE_JOBS = (a.TrainSteps, a.Evaluate, a.Conclude)  # they run the model
 
 # As the event `end` names them.
 _WORK_NAMES: dict[type, str] = {

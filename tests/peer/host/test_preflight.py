@@ -55,7 +55,7 @@ def checked(folder, init="", forward="", shard_sizes=(), **settings):
     )
     threads = torch.get_num_threads()
     try:
-        sizes, _ = preflight(spec, run, data, [0], shard_sizes)
+        sizes, *_ = preflight(spec, run, data, [0], shard_sizes)
     finally:
         torch.set_num_threads(threads)
     return Context(spec, sizes, run, 0, data, Placement(None, threads=threads))

@@ -8,7 +8,7 @@ import torch
 from learners import gradient, linear_learner, shard
 from torch import nn
 
-from peer.learning.layer_inputs import input_rows
+from peer.learning.layer_inputs import collected_inputs, input_rows
 from peer.methods.whitening import PROBE_SAMPLES, STEEP, damping, stage_of, unit_rows
 
 
@@ -103,6 +103,15 @@ def test_a_flat_models_steps_are_boosted_and_a_steep_ones_are_not(factor):
     moments = np.linalg.eigvalsh(rows.T @ rows / len(rows))
     expected = np.sqrt(STEEP / (moments / (1 + moments)).sum()) / factor
     assert lengths[1] / lengths[0] == pytest.approx(expected.clip(1, 8), rel=0.2 if factor == 1 else 1e-4)
+
+
+def test_collected_rows_are_freed_without_the_garbage_collector():
+    layer = nn.Linear(4, 2)
+    with collected_inputs({layer: layer.weight}, 8) as collected:
+        layer(torch.ones(3, 4))
+    rows = weakref.ref(collected[layer][0])
+    del collected
+    assert rows() is None
 
 
 def test_measurements_grow_rare():
