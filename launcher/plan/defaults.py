@@ -30,7 +30,7 @@ def with_defaults(asked: Tree, questions: Questions, plain: bool = False) -> Tre
         bases[role], users_layers = _layers_of(role, name, questions)
         layers += users_layers
         own[f"{role}_settings"] = _own_settings(role, name, asked.pop(f"{role}_settings", {}), questions)
-    chosen = reduce(request.stack, [*layers, asked], {})
+    chosen: Tree = reduce(request.stack, [*layers, asked], {})
     preset = preset_of(
         **bases,
         plain=plain,

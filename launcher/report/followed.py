@@ -35,7 +35,7 @@ class FollowedRun(Run):
     def refresh(self) -> None:
         super().refresh()
         states = states_of(self.spec, self.histories, self.alive)
-        news = self._news = latest_news(self.histories)
+        news = self._heard_of = latest_news(self.histories)
         goes_on = self.running or "finished" in states.values()
         stayers = [self.histories[node] for node, state in states.items() if state not in GONE]
         silent = [
@@ -82,7 +82,7 @@ class FollowedRun(Run):
             return self.histories[node].active_until
         if node in self.stories:
             return self.stories[node].reached
-        return self._news[node].round if node in self._news else None
+        return self._heard_of[node].round if node in self._heard_of else None
 
     def last_scores(self) -> dict[str, list[float]]:
         """Each metric of the stayers' last evaluations, the main one first."""
