@@ -142,7 +142,11 @@ class WhitenedGradient(Method):
 
     def _measure_boost(self, batch: Tensor) -> None:
         """Pull each sample's outputs in a random direction, and see how far a whitened step moves them."""
+        module = self.model.module
+        # A user's model must not count this as a step. Its layers still normalize as they do in one.
+        was_training, module.training = module.training, False
         outputs = self.model(self.task.inputs(batch)).reshape(len(batch), -1)
+        module.training = was_training
         pulls = functional.normalize(torch.randn(outputs.shape)).to(outputs)
         self.model.backward((outputs * pulls).sum())
         plain = self.model.gradient.clone()

@@ -3,8 +3,12 @@ import os
 import signal
 import time
 
+import pytest
+
 from peer.runtime import turns
 
+# The children only lock and sleep, so the test runner's other threads cannot block them.
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 FORK = multiprocessing.get_context("fork")
 
 
