@@ -25,13 +25,17 @@ def in_batches(
     device: str = "cpu",
 ) -> Tensor:
     """What a function that runs `module` gives for stored inputs, on the CPU. The module learns nothing."""
-    results = []
+    results, size = None, task.evaluation_batch(device)
     with buffers_kept(module), torch.no_grad():
-        for batch in torch.from_numpy(inputs).split(task.evaluation_batch(device)):
+        for index, batch in enumerate(torch.from_numpy(inputs).split(size)):
             # A lone sample is taken twice, since a model's `squeeze()` would drop a batch of one.
             filled = torch.cat([batch, batch]) if len(batch) == 1 else batch
-            results.append(function(filled.to(device))[: len(batch)])
-    return torch.cat(results).cpu()
+            found = function(filled.to(device))[: len(batch)]
+            if results is None:  # in one piece, since many small ones would fragment the heap
+                results = found.new_empty(len(inputs), *found.shape[1:])
+            results[index * size :][: len(batch)] = found
+    assert results is not None
+    return results.cpu()
 
 
 def outputs_of(module: nn.Module, task: Task, inputs: np.ndarray, device: str) -> Tensor:
