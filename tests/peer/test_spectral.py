@@ -24,5 +24,5 @@ def test_a_step_does_not_depend_on_the_form(monkeypatch, shape, is_spectral):
             scored = model(inputs)
         model.backward(model(inputs).square().mean())
         found.append(torch.cat([scored.flatten(), model.gradient]))
-    torch.testing.assert_close(*found, atol=2e-5, rtol=1e-4)
+    torch.testing.assert_close(*found, atol=2e-5, rtol=0)
     assert torch.equal(*found) != is_spectral
